@@ -1,0 +1,63 @@
+# Every key. Outside `routes`, each value is the default, except `service` and `upstream`.
+service: orders
+upstream: http://127.0.0.1:8000
+listen: 8800
+admin: 8802
+connect: 5s
+keepalive: 1s
+access_log: false
+
+# For an https upstream:
+# tls:
+#   ca_file: ca.pem
+#   server_name: orders.internal
+#   verify: true
+
+# The policy of every route that does not set its own.
+timeout: 30s
+stream: auto
+idle: 5m
+margin: 20ms
+grace: 5s
+inherit: true
+mode: enforce
+
+# A top-level key that starts with x- is ignored, so it can hold anchors.
+x-bulk: &bulk
+  timeout: 10s
+  upload: 10m
+
+routes:
+  GET /orders/{id}: 800ms
+  GET /orders/{id}.pdf: 5s
+  POST /orders/{id}:cancel:
+    timeout: 2s
+    idempotent: true
+  POST /graphql: 3s
+  POST /graphql X-Operation=Export:
+    name: graphql-export
+    timeout: 1m
+    stream: 30m
+  PUT /files/*: *bulk
+  POST /imports?mode=full:
+    <<: *bulk
+    timeout: 1h30m
+  GET /reports/*:
+    timeout: 1.5s
+    mode: observe
+
+deadline_headers:
+  read: [X-Deadline-Ms, grpc-timeout, Connect-Timeout-Ms, x-envoy-expected-rq-timeout-ms]
+  write: [X-Deadline-Ms]
+
+drain:
+  delay: 0s
+  timeout: 25s
+
+limits:
+  head_size: 64KiB
+  head_timeout: 10s
+  caller_idle: 11m
+  # connections: 10000            # by default, as many as the descriptor limit allows
+  watches: 10000
+  connection_age: 1m

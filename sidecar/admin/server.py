@@ -1,0 +1,108 @@
+"""Probes, metrics and the route table. Nothing here changes state, or depends on the service."""
+
+import asyncio
+import socket
+from collections.abc import Iterator
+from math import inf
+from typing import Protocol
+
+import msgspec
+from aiohttp import web
+
+from sidecar.core.durations import whole_ms
+from sidecar.core.lane import Lane
+from sidecar.core.policy import Address
+from sidecar.core.routes import Route
+from sidecar.net.descriptors import MOST_ADMIN_CONNECTIONS
+from sidecar.net.listener import Listener, adopt
+
+IDLE_S = 120.0
+METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_INDEX = "deadline-sidecar\n\n/healthz\n/readyz\n/metrics\n/routes\n"
+
+
+class Subject(Protocol):
+    @property
+    def ready(self) -> bool: ...
+
+    @property
+    def lanes(self) -> list[Lane]: ...
+
+    def metrics(self) -> Iterator[bytes]: ...
+
+
+def _describe(lane: Lane, route: Route) -> dict[str, object]:
+    policy = route.policy
+    return {
+        "direction": lane.direction,
+        "upstream": lane.upstream_name,
+        "route": route.label,
+        "key": route.key or None,
+        "timeout_ms": whole_ms(policy.timeout_s),
+        "upload_ms": policy.upload_s and whole_ms(policy.upload_s),
+        "stream": policy.stream.value,
+        "stream_ms": None if policy.stream_s == inf else whole_ms(policy.stream_s),
+        "idle_ms": whole_ms(policy.idle_s),
+        "margin_ms": whole_ms(policy.margin_s),
+        "grace_ms": whole_ms(policy.grace_s),
+        "inherit": policy.inherit,
+        "idempotent": policy.idempotent,
+        "mode": policy.mode,
+    }
+
+
+class AdminServer:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        app = web.Application()
+        app.add_routes(
+            [
+                web.get("/", self._index),
+                web.get("/healthz", self._healthz),
+                web.get("/readyz", self._readyz),
+                web.get("/metrics", self._metrics),
+                web.get("/routes", self._routes),
+            ]
+        )
+        self._runner = web.AppRunner(
+            app, access_log=None, keepalive_timeout=IDLE_S, handler_cancellation=True
+        )
+
+    async def start(self, address: Address) -> Address:
+        await self._runner.setup()
+        self._listener = Listener(address, self._admit, batch=1)
+        return self._listener.address
+
+    def _admit(self, sock: socket.socket, _peer: str) -> None:
+        """The oldest connection makes way, so that a probe always gets in."""
+        server = self._runner.server
+        assert server is not None
+        for connection in server.connections[: 1 - MOST_ADMIN_CONNECTIONS]:
+            if connection.transport is not None:
+                connection.transport.abort()
+        adopt(sock, server())
+
+    async def _index(self, _: web.Request) -> web.Response:
+        return web.Response(text=_INDEX)
+
+    async def _healthz(self, _: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _readyz(self, _: web.Request) -> web.Response:
+        return (
+            web.Response(text="ready\n")
+            if self._subject.ready
+            else web.Response(status=503, text="draining\n")
+        )
+
+    async def _metrics(self, _: web.Request) -> web.Response:
+        body = bytearray()
+        for piece in self._subject.metrics():
+            body += piece
+            await asyncio.sleep(0)
+        return web.Response(body=body, headers={"Content-Type": METRICS_TYPE})
+
+    async def _routes(self, _: web.Request) -> web.Response:
+        routes = [_describe(lane, route) for lane in self._subject.lanes for route in lane.routes.routes]
+        body = msgspec.json.format(msgspec.json.encode({"routes": routes}))
+        return web.Response(body=body + b"\n", content_type="application/json")

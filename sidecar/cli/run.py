@@ -1,0 +1,35 @@
+"""`sidecar run`."""
+
+import os
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+import uvloop
+
+from sidecar.app import App
+from sidecar.cli.main import EXIT_FAILURE
+from sidecar.config.source import Source
+from sidecar.net.listener import ListenError
+from sidecar.telemetry.log import Log
+
+
+def run_until_stopped(serve: Callable[[Log], Awaitable[None]]) -> NoReturn:
+    log, status = Log(), 0
+    try:
+        uvloop.new_event_loop().run_until_complete(serve(log))
+    except ListenError as error:
+        print(
+            f"sidecar: {error}: choose another address with --listen or --admin", file=sys.stderr, flush=True
+        )
+        status = EXIT_FAILURE
+    log.close()
+    os._exit(status)  # an orderly exit would wait for a thread that is stuck in a lookup
+
+
+def execute(arguments: Namespace) -> NoReturn:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the loop takes it over
+    source = Source(arguments.config, os.environ, vars(arguments))
+    run_until_stopped(lambda log: App(source, log).serve())

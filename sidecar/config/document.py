@@ -1,0 +1,91 @@
+"""From a file's bytes to YAML nodes, which keep their line numbers and their text as written."""
+
+import yaml
+
+from sidecar.config.errors import Mistakes
+
+MOST_DEPTH = 32
+_NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
+
+Entry = tuple[yaml.Node, yaml.Node]
+
+
+def line_of(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+def is_null(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and node.tag == _NULL
+
+
+def compose(data: bytes, mistakes: Mistakes) -> yaml.Node:
+    try:
+        _check_depth(data, mistakes)
+        documents = [node for node in yaml.compose_all(data, yaml.CSafeLoader) if not is_null(node)]
+    except yaml.MarkedYAMLError as error:
+        _explain(error, data, mistakes)
+        raise
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        mistakes.give_up(f"this is not text ({error.reason}): save the file as UTF-8", line)
+    if not documents:
+        mistakes.give_up("the file is empty: write at least `upstream: http://127.0.0.1:8000`, or {}", 1)
+    if len(documents) > 1:
+        mistakes.give_up(
+            "a second document begins here: keep one, without `---` inside it", line_of(documents[1])
+        )
+    root: yaml.Node = documents[0]
+    return root
+
+
+def _check_depth(data: bytes, mistakes: Mistakes) -> None:
+    """The composer recurses in C, where too deep a file would end the process."""
+    depth = 0
+    for event in yaml.parse(data, yaml.CSafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MOST_DEPTH and event.start_mark:
+            mistakes.give_up(f"this is nested more than {MOST_DEPTH} deep", event.start_mark.line + 1)
+
+
+def _explain(error: yaml.MarkedYAMLError, data: bytes, mistakes: Mistakes) -> None:
+    problem, context = error.problem or "", error.context or ""
+    # For these the problem shows only on a later line.
+    unfinished = "simple key" in context or "quoted" in context or "flow" in context
+    mark = (error.context_mark if unfinished else error.problem_mark) or error.problem_mark
+    index = mark.line if mark else 0
+    text = b"".join(data.splitlines()[index : index + 1])
+    if text.lstrip(b" ").startswith(b"\t"):
+        fix = "indent with spaces, not tabs"
+    elif b"\xc2\xa0" in text:
+        fix = "replace the no-break space with a plain one"
+    elif "flow" in context:
+        fix = "close each { and [, and between them put quotes around text that has braces or commas"
+    elif "quoted" in context:
+        fix = "close the quote"
+    elif "alias" in problem or "alias" in context:
+        fix = "define &name above its first *name, and put quotes around other text that starts with *"
+    else:
+        fix = "write `key: value` with a space after the colon, and indent like keys alike"
+    mistakes.give_up(f"this is not YAML ({problem}): {fix}", index + 1)
+
+
+def layers_of(mapping: yaml.MappingNode) -> list[list[Entry]]:
+    """A map's own entries, then those of each map that it merges with `<<`, the strongest first."""
+    layers, seen, pending = [], set(), [mapping]
+    while pending:
+        node = pending.pop()
+        if id(node) in seen:
+            continue
+        seen.add(id(node))
+        own: list[Entry] = []
+        merged: list[yaml.MappingNode] = []
+        for key, value in node.value:
+            sources = value.value if isinstance(value, yaml.SequenceNode) else [value]
+            if key.tag == _MERGE and all(isinstance(source, yaml.MappingNode) for source in sources):
+                merged += sources
+            else:
+                own.append((key, value))
+        layers.append(own)
+        pending += reversed(merged)
+    return layers

@@ -1,0 +1,46 @@
+"""A config's mistakes, all at once, each with its place and what to write."""
+
+from typing import NoReturn
+
+MOST_REPORTED = 200
+
+KeyPath = tuple[str, ...]
+
+
+class ConfigError(Exception):
+    def __init__(self, lines: list[str]) -> None:
+        super().__init__("\n".join(lines))
+        self.lines = lines
+
+
+class Mistakes:
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._found: dict[tuple[int, str], None] = {}
+        self._faulty: set[KeyPath] = set()
+        # Where each key was given: its line, or the name of a variable or flag.
+        self.places: dict[KeyPath, int | str] = {}
+
+    def add(self, path: KeyPath, message: str, line: int | None = None) -> None:
+        place = line or self.places.get(path, 1)
+        key = " > ".join(key if key.isprintable() else repr(key) for key in path)
+        if isinstance(place, str):
+            self._found[0, f"{place}: {message}"] = None
+        else:
+            where = f"{self._file}:{place}" if self._file else ""
+            self._found[place, ": ".join(filter(None, [where, key, message]))] = None
+        self._faulty.add(path)
+
+    def already_has(self, path: KeyPath) -> bool:
+        return path in self._faulty
+
+    def give_up(self, message: str, line: int) -> NoReturn:
+        """For a mistake that hides the rest of the file."""
+        raise ConfigError([f"{self._file}:{line}: {message}"])
+
+    def raise_if_any(self) -> None:
+        lines = [text for _, text in sorted(self._found, key=lambda found: found[0])]
+        if len(lines) > MOST_REPORTED:
+            lines[MOST_REPORTED:] = [f"and {len(lines) - MOST_REPORTED} more"]
+        if lines:
+            raise ConfigError(lines)

@@ -1,0 +1,82 @@
+"""Notices that the config has changed.
+
+It compares contents, so it needs to know nothing of how they changed: an editor's rename, or the swap of
+a ConfigMap's `..data` link. Reading and parsing are done in a thread, where they delay no deadline.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from sidecar.config.errors import ConfigError
+from sidecar.config.files import read_bounded
+from sidecar.config.settings import Settings
+from sidecar.config.source import Source
+
+POLL_S = 0.4
+
+# The file's bytes (or why there are none), and those of the authorities that it names.
+Snapshot = tuple[bytes | list[str], bytes | None]
+
+
+class Reloader:
+    def __init__(self, source: Source) -> None:
+        """Load the first settings."""
+        data = source.read()
+        self.first_settings = source.parse(data)
+        self._source = source
+        self._ca_path = self.first_settings.ca_path
+        # A pipe, as from `--config <(…)`, can be read only once.
+        self._watchable = source.path is not None and source.path.is_file()
+        self._previous: Snapshot = (data, self._authorities())
+        self._judged: Snapshot | None = self._previous
+
+    def insist(self) -> None:
+        """Load the file even if it has not changed."""
+        self._judged = None
+
+    async def watch(
+        self,
+        prepare: Callable[[Settings], None],
+        apply: Callable[[Settings], None],
+        reject: Callable[[ConfigError], None],
+    ) -> None:
+        """`prepare` runs in the thread; the other two, on the loop."""
+        while self._watchable:
+            await asyncio.sleep(POLL_S)
+            try:
+                settings = await asyncio.to_thread(self.poll)
+                if settings is not None:
+                    await asyncio.to_thread(prepare, settings)
+                    apply(settings)
+            except ConfigError as error:
+                reject(error)
+            except Exception as error:  # the next change must still be noticed
+                reject(ConfigError([f"{self._source.path}: cannot be applied: {error!r}"]))
+
+    def poll(self) -> Settings | None:
+        """A half-written file can be valid YAML, so a change counts only once two reads agree."""
+        snapshot = self._snapshot()
+        steady, self._previous = snapshot == self._previous, snapshot
+        if not steady or snapshot == self._judged:
+            return None
+        self._judged = snapshot
+        data = snapshot[0]
+        if isinstance(data, list):
+            raise ConfigError(data)
+        settings = self._source.parse(data)
+        if settings.ca_path != self._ca_path:
+            self._ca_path = settings.ca_path
+            self._judged = (data, self._authorities())
+        return settings
+
+    def _snapshot(self) -> Snapshot:
+        try:
+            return self._source.read(), self._authorities()
+        except ConfigError as error:
+            return error.lines, None
+
+    def _authorities(self) -> bytes | None:
+        with suppress(OSError):
+            return read_bounded(self._ca_path) if self._ca_path else None
+        return None

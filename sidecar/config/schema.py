@@ -1,0 +1,162 @@
+"""The config file's keys: the one source for validation and for the JSON Schema.
+
+None means that a key was not given. The defaults are in `core.policy` and `config.settings`.
+"""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sidecar.config import values
+from sidecar.core.durations import parse_duration
+from sidecar.core.policy import Address, Endpoint
+
+EXTENSION_PREFIX = "x-"  # top-level keys that only hold anchors
+_FORMS = "forms"
+
+
+def _value(read: Callable[[str], object], *forms: dict[str, Any]) -> Meta:
+    """A single value: its reader, and the forms that it may take in JSON Schema's words."""
+    variable = {"type": "string", "pattern": r"\$\{"}
+    return Meta(extra={"read": read}, extra_json_schema={_FORMS: [*forms, variable]})
+
+
+def _count(least: int, most: int) -> Meta:
+    return _value(values.whole_number(least, most), {"type": "integer", "minimum": least, "maximum": most})
+
+
+def _choice(*choices: str) -> Meta:
+    return _value(values.one_of(*choices), {"enum": list(choices)})
+
+
+def _doc(description: str) -> Meta:
+    return Meta(description=description)
+
+
+_TEXT = {"type": "string", "minLength": 1}
+_DURATION = {"type": "string", "pattern": r"^\s*([0-9.]+\s*[A-Za-z]+\s*)+$"}
+
+Duration = Annotated[float, _value(parse_duration, _DURATION)]
+Limit = Annotated[float, _value(values.read_limit, _DURATION)]
+Flag = Annotated[bool, _value(values.read_boolean, {"type": "boolean"})]
+Name = Annotated[str, _value(values.read_name, _TEXT)]
+HeaderName = Annotated[str, _value(values.read_header_name, _TEXT)]
+Listen = Annotated[
+    Address, _value(values.read_listen, {"type": "integer", "minimum": 0, "maximum": 65535}, _TEXT)
+]
+Url = Annotated[Endpoint, _value(values.read_endpoint, {"type": "string", "pattern": "^(https?://|unix:/)"})]
+Host = Annotated[str, _value(values.read_host, _TEXT)]
+FilePath = Annotated[str, _value(values.read_path, _TEXT)]
+Size = Annotated[int, _value(values.read_head_size, {"type": "integer", "minimum": 1024}, _TEXT)]
+Count = Annotated[int, _count(0, 10_000_000)]
+Connections = Annotated[int, _count(1, 10_000_000)]
+Mode = Annotated[str, _choice("enforce", "observe")]
+Unit = Annotated[str, _choice("ms", "s")]
+Streaming = Annotated[str | float, _value(values.read_stream, {"enum": ["auto", True, False]}, _DURATION)]
+
+
+def _key_of(attribute: str) -> str:
+    """Attributes carry their unit, as in the core. In the file, the value does."""
+    return "head_size" if attribute == "head_bytes" else attribute.removesuffix("_s")
+
+
+class Section(Struct, forbid_unknown_fields=True, rename=_key_of):
+    pass
+
+
+class PolicyKeys(Section):
+    timeout_s: Annotated[Limit | None, _doc("From the request's first byte to the reply's last.")] = None
+    upload_s: Annotated[Limit | None, _doc("For the request's body. timeout starts when it ends.")] = None
+    stream: Annotated[Streaming | None, _doc("Whether timeout stops at the reply's head.")] = None
+    idle_s: Annotated[Limit | None, _doc("The longest silence on a stream.")] = None
+    margin_s: Annotated[Duration | None, _doc("Taken off the forwarded budget.")] = None
+    grace_s: Annotated[Duration | None, _doc("How long after a 504 to watch for the late reply.")] = None
+    inherit: Annotated[Flag | None, _doc("Whether the caller's header may shorten the limit.")] = None
+    idempotent: Annotated[Flag | None, _doc("Whether the request may be repeated.")] = None
+    mode: Annotated[Mode | None, _doc("observe counts what would time out, and cuts nothing.")] = None
+
+
+class RouteKeys(PolicyKeys):
+    name: Annotated[Name | None, _doc("The route's label, in place of its key.")] = None
+
+
+class LimitKeys(Section):
+    head_bytes: Annotated[Size | None, _doc("The largest head of a request or a reply.")] = None
+    head_timeout_s: Annotated[Limit | None, _doc("How long a caller may take to send a head.")] = None
+    caller_idle_s: Annotated[Limit | None, _doc("How long a caller's unused connection stays open.")] = None
+    connections: Annotated[Connections | None, _doc("The most callers' connections.")] = None
+    watches: Annotated[Count | None, _doc("The most requests watched for a late reply.")] = None
+    connection_age_s: Annotated[Limit | None, _doc("The age after which a connection is not reused.")] = None
+
+
+class DrainKeys(Section):
+    delay_s: Annotated[Duration | None, _doc("How long after SIGTERM new connections are accepted.")] = None
+    timeout_s: Annotated[Duration | None, _doc("How long requests then have to finish.")] = None
+
+
+class TlsKeys(Section):
+    ca_file: Annotated[FilePath | None, _doc("PEM authorities to trust, in place of the system's.")] = None
+    server_name: Annotated[Host | None, _doc("The name to ask for and verify, if not the URL's.")] = None
+    verify: Annotated[Flag | None, _doc("Whether the certificate is checked.")] = None
+
+
+class OwnHeader(Section):
+    name: HeaderName | None = None
+    unit: Unit | None = None
+
+
+Headers = list[HeaderName | OwnHeader]
+Routes = dict[str, Limit | RouteKeys]
+
+
+class HeaderKeys(Section):
+    read: Annotated[Headers | None, _doc("The headers that may shorten a limit.")] = None
+    write: Annotated[Headers | None, _doc("The headers that the upstream always gets.")] = None
+
+
+class File(PolicyKeys):
+    """The config of deadline-sidecar."""
+
+    service: Annotated[Name | None, _doc("The name in errors, logs and metrics.")] = None
+    upstream: Annotated[Url | None, _doc("The service: http://host:port, https://… or unix:/path.")] = None
+    listen: Annotated[Listen | None, _doc("Where callers connect.")] = None
+    admin: Annotated[Listen | None, _doc("Where probes and metrics are served.")] = None
+    routes: Annotated[Routes | None, _doc("From `[METHOD ]/path` to a limit, or to policy keys.")] = None
+    connect_s: Annotated[Limit | None, _doc("How long a connection to the upstream may take.")] = None
+    keepalive_s: Annotated[Duration | None, _doc("The idle life of a pooled connection.")] = None
+    tls: Annotated[TlsKeys | None, _doc("For an https upstream.")] = None
+    deadline_headers: Annotated[HeaderKeys | None, _doc("The headers that carry a budget.")] = None
+    limits: Annotated[LimitKeys | None, _doc("What protects the sidecar itself.")] = None
+    drain: Annotated[DrainKeys | None, _doc("What follows SIGTERM.")] = None
+    access_log: Annotated[Flag | None, _doc("Whether every request is logged.")] = None
+
+
+def given(section: Section | None) -> dict[str, Any]:
+    """The keys that were given, by attribute."""
+    keys = {} if section is None else msgspec.structs.asdict(section)
+    return {name: value for name, value in keys.items() if value is not None}
+
+
+def _as_written(node: Any) -> Any:
+    """msgspec describes what a value is read into. The file holds the forms that `_value` lists."""
+    if isinstance(node, list):
+        return [_as_written(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    if _FORMS in node:
+        return {"anyOf": node[_FORMS]}
+    return {key: _as_written(value) for key, value in node.items()}
+
+
+def json_schema() -> dict[str, Any]:
+    definitions = _as_written(msgspec.json.schema(File)["$defs"])
+    for read_into in (Address, Endpoint):
+        del definitions[read_into.__name__]
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **definitions.pop(File.__name__),
+        "patternProperties": {f"^{EXTENSION_PREFIX}": True},
+        "$defs": definitions,
+    }

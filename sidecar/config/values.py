@@ -1,0 +1,152 @@
+"""Reads single values from their text. A reader raises a ValueError that says what to write.
+
+YAML's own types play no part: it would read `1:30` as 90 and `off` as false.
+"""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import msgspec
+
+from sidecar.core.durations import parse_duration
+from sidecar.core.policy import EVERY_ADDRESS, Address, Endpoint
+from sidecar.core.route_keys import HEADER_NAME
+
+LONGEST_NAME = 200
+LONGEST_SOCKET_PATH = 107
+
+_BOOLEANS = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
+_SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?(?:e\+?0?[0-9])?)\s*(?:([km])i?)?b?")
+_HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
+_RESERVED_HEADERS = (
+    "authorization connection content-length expect host keep-alive te transfer-encoding upgrade "
+    "proxy-connection http2-settings x-forwarded-for x-request-id"
+)
+
+
+def read_limit(text: str) -> float:
+    seconds = 0.0 if text.lower() in ("0", "none", "off", "never", "infinite") else parse_duration(text)
+    if not seconds:
+        raise ValueError(
+            "every wait has a limit: write a duration above zero (for an endless reply, stream: true)"
+        )
+    return seconds
+
+
+def read_boolean(text: str) -> bool:
+    if text.lower() not in _BOOLEANS:
+        raise ValueError(f"{text!r} is neither true nor false: write one of those")
+    return _BOOLEANS[text.lower()]
+
+
+def read_stream(text: str) -> str | float:
+    if text.lower() in _BOOLEANS:
+        return str(read_boolean(text)).lower()
+    if text[:1].isdigit() or text[:1] == ".":
+        return read_limit(text)
+    if text.lower() != "auto":
+        raise ValueError(f"{text!r} is not a choice: write auto, true, false, or a duration like 10m")
+    return "auto"
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"{text!r} is not a choice: write {' or '.join(choices)}")
+        return text.lower()
+
+    return read
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    bounded = Annotated[int, msgspec.Meta(ge=least, le=most)]
+
+    def read(text: str) -> int:
+        try:  # not strict, so it takes Helm's 1e+06
+            return int(msgspec.convert(text.replace("_", ""), bounded, strict=False))
+        except msgspec.ValidationError:
+            raise ValueError(f"{text!r} does not fit: write a whole number from {least} to {most}") from None
+
+    return read
+
+
+def read_head_size(text: str) -> int:
+    match = _SIZE.fullmatch(text.lower())
+    size = int(float(match[1]) * {None: 1, "k": 1024, "m": 1024 * 1024}[match[2]]) if match else 0
+    if not 1024 <= size <= 1024 * 1024:
+        raise ValueError(f"{text!r} does not fit: write a size from 1KiB to 1MiB")
+    return size
+
+
+def read_name(text: str) -> str:
+    if not (text and text.isprintable() and len(text) <= LONGEST_NAME):
+        raise ValueError(f"write a name of 1 to {LONGEST_NAME} printable characters")
+    return text
+
+
+def read_path(text: str) -> str:
+    if not (text and text.isprintable()):
+        raise ValueError("write the path of a file")
+    return text
+
+
+def read_header_name(text: str) -> str:
+    if not HEADER_NAME.fullmatch(text) or text.lower() in _RESERVED_HEADERS.split():
+        raise ValueError(f"{text!r} cannot carry a deadline: write the name of a header, like X-Timeout-Ms")
+    return text
+
+
+def read_host(text: str) -> str:
+    host = text.removeprefix("[").removesuffix("]").lower()
+    with suppress(ValueError):
+        return str(ipaddress.ip_address(host))
+    with suppress(UnicodeError):
+        host = host.encode("idna").decode()
+    if not _HOST_NAME.fullmatch(host) or host.replace(".", "").isdigit():
+        raise ValueError(f"{text!r} is not a host: write a name or an address, like 127.0.0.1 or [::1]")
+    return host
+
+
+def read_bind(text: str) -> str:
+    return text if text == EVERY_ADDRESS else read_host(text)
+
+
+def read_listen(text: str) -> Address:
+    """The host is empty for a bare port."""
+    host, _, port = text.rpartition(":")
+    with suppress(ValueError):
+        if ":" not in host or host.startswith("["):
+            return Address(host and read_bind(host), whole_number(0, 65535)(port))
+    raise ValueError(f"{text!r} is not an address: write a port, like 8800, or 127.0.0.1:8800 or [::1]:8800")
+
+
+def read_endpoint(text: str) -> Endpoint:
+    if text.lower().startswith("unix:"):
+        path = "/" + text[5:].lstrip("/")
+        if not (text[5:6] == "/" and path.isprintable() and 1 < len(path.encode()) <= LONGEST_SOCKET_PATH):
+            raise ValueError(
+                f"write unix: and a whole path of at most {LONGEST_SOCKET_PATH} bytes, like unix:/run/app.sock"
+            )
+        return Endpoint(path)
+    if "@" in text:
+        raise ValueError("an upstream takes no credentials: write only the scheme, host and port")
+    if "://" not in text:
+        meant = f"127.0.0.1:{text.lstrip(':')}" if text.lstrip(":").isdigit() else text or "127.0.0.1:8000"
+        raise ValueError(f"an upstream needs a scheme: write http://{meant}")
+    try:
+        url = urlsplit(text)
+        port = {"http": 80, "https": 443}[url.scheme] if url.port is None else url.port
+        if url.scheme not in ("http", "https") or not port:
+            raise ValueError
+        address = Address(read_host(url.hostname or ""), port)
+    except (KeyError, ValueError):
+        raise ValueError(
+            f"{text!r} is not an upstream: write http://host:port, https://… or unix:/path"
+        ) from None
+    if url.path.strip("/") or url.query or url.fragment:
+        raise ValueError(f"an upstream has no path or query: write {url.scheme}://{url.netloc}")
+    return Endpoint(address, secure=url.scheme == "https")

@@ -1,0 +1,1 @@
+"""Decisions, with no socket and no clock: every instant is passed in."""

@@ -1,0 +1,43 @@
+"""Every way in which a request can fail, in one table."""
+
+from enum import Enum
+
+
+class Cause(Enum):
+    """Status, RFC 9209 error type, and the wording of `detail`. The lower-case name is the metric's label."""
+
+    DEADLINE_EXPIRED = 504, "proxy_internal_response", "no time was left for {route}, so it was not sent"
+    CONNECT_TIMEOUT = 504, "connection_timeout", "{upstream} could not be reached within {limit}"
+    SEND_TIMEOUT = 504, "connection_write_timeout", "{upstream} did not read all of {route} within {limit}"
+    RESPONSE_TIMEOUT = 504, "http_response_timeout", "{upstream} did not answer {route} within {limit}"
+    BODY_TIMEOUT = (
+        504,
+        "http_response_timeout",
+        "{upstream} did not finish its reply to {route} within {limit}",
+    )
+    IDLE_TIMEOUT = 504, "connection_read_timeout", "the stream of {route} was silent for {limit}"
+    SLOW_CALLER = (
+        408,
+        "http_request_error",
+        "the limit of {limit} went on the caller's own sending or reading",
+    )
+    CONNECTION_REFUSED = 503, "connection_refused", "{upstream} is not accepting connections"
+    DNS_ERROR = 503, "dns_error", "the name of {upstream} could not be resolved"
+    TLS_ERROR = 503, "tls_protocol_error", "the TLS handshake with {upstream} failed"
+    OVERLOADED = 503, "connection_limit_reached", "the sidecar of {upstream} is at its limit of connections"
+    SHUTDOWN = 503, "proxy_internal_response", "the sidecar of {upstream} shut down before {route} finished"
+    CONNECTION_LOST = 502, "connection_terminated", "{upstream} broke off before it had answered {route}"
+    BAD_RESPONSE = 502, "http_protocol_error", "the reply of {upstream} to {route} is not valid HTTP"
+    BAD_REQUEST = 400, "http_request_error", "the request is not valid"
+    CALLER_GONE = 499, "http_request_error", "the caller hung up before {upstream} had answered {route}"
+    INTERNAL_ERROR = 500, "proxy_internal_error", "the sidecar of {upstream} failed while handling {route}"
+
+    def __init__(self, status: int, proxy_error: str, wording: str) -> None:
+        self.status = status
+        self.proxy_error = proxy_error
+        self.wording = wording
+        self.label = self.name.lower()
+        self.is_timeout = status in (504, 408)
+
+
+UNREACHABLE = (Cause.CONNECT_TIMEOUT, Cause.CONNECTION_REFUSED, Cause.DNS_ERROR, Cause.TLS_ERROR)

@@ -1,0 +1,12 @@
+"""Random ids of 32 hexadecimal digits."""
+
+import os
+from binascii import hexlify
+
+_stock: list[bytes] = []
+
+
+def new_request_id() -> bytes:
+    if not _stock:  # in bulk: a system call for each would cost more than matching the route
+        _stock.extend(hexlify(os.urandom(16 * 256), b" ", 16).split())
+    return _stock.pop()

@@ -1,0 +1,262 @@
+"""A caller's connection: one request at a time, and the limits that run between requests.
+
+    idle ─► reading a head ─► relaying ─► idle
+                 └───────────────┴──────► lingering ─► closed
+
+- While relaying, the exchange says what is due. At other times `_due_at` does.
+- Nothing more is read while bytes are queued, so a pipeline of any length holds one read's worth.
+"""
+
+import asyncio
+from math import inf
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from sidecar.core.causes import Cause
+from sidecar.core.exchange import Exchange
+from sidecar.core.failure import Failure
+from sidecar.http1.fields import BadMessage, HeadReader, HeadTooLarge
+from sidecar.http1.pool import Pool
+from sidecar.http1.relay import Relay
+from sidecar.http1.replies import render_failure
+from sidecar.http1.requests import REQUEST_LINE, RequestHead
+from sidecar.net.alarm import Alarm
+from sidecar.net.link import Link
+from sidecar.telemetry.log import describe_crash
+
+if TYPE_CHECKING:
+    from sidecar.http1.gateway import Gateway
+
+# Closing on unread bytes sends a reset, which can destroy the reply (RFC 9112, 9.6).
+LINGER_SILENCE_S = 5.0
+LINGER_S = 30.0
+
+
+class CallerConnection(Link):
+    __slots__ = (
+        *("gateway", "relay", "alarm", "queued", "_peer", "_heads"),
+        *("_head_began_at", "_due_at", "_lingering_since_at", "_ended", "_private_pool"),
+    )
+
+    def __init__(self, gateway: "Gateway", peer: bytes) -> None:
+        super().__init__()
+        self.gateway = gateway
+        self.relay: Relay | None = None
+        self.alarm = Alarm(self._ring)
+        self.queued = b""
+        self._peer = peer
+        self._heads = HeadReader(REQUEST_LINE)
+        self._head_began_at: float | None = None
+        self._due_at = inf
+        self._lingering_since_at: float | None = None
+        self._ended = False  # the caller will send no more
+        self._private_pool: Pool | None = None
+
+    # Events
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.gateway.callers.add(self)
+        self._wait_until(monotonic() + self.gateway.limits.caller_idle_s)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            if self.relay is not None:
+                self.relay.request_data(data)
+            elif self._lingering_since_at is not None:
+                self._due_at = min(monotonic() + LINGER_SILENCE_S, self._lingering_since_at + LINGER_S)
+            elif self.blocked:
+                self.keep(data)
+            else:
+                self._take_request(data)
+        except Exception as error:
+            self.crashed(error)
+
+    def eof_received(self) -> bool:
+        self._ended = True
+        try:
+            if self.relay is not None:
+                self.relay.caller_ended()
+            else:
+                self._linger(monotonic())
+        except Exception as error:
+            self.crashed(error)
+        return True
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.gateway.callers.discard(self)
+        self.gateway.release()
+        self.alarm.discard()
+        self._ended = True
+        if self._private_pool is not None:
+            self._private_pool.close()
+        try:
+            if self.relay is not None:
+                self.relay.caller_lost()
+        except Exception as crash:
+            self.crashed(crash)
+
+    def pause_writing(self) -> None:
+        self.blocked = True
+        if self.relay is not None:
+            self.relay.steer()
+
+    def resume_writing(self) -> None:
+        self.blocked = False
+        if self.relay is not None:
+            self.relay.exchange.moved(monotonic())
+            self.relay.steer()
+        else:
+            self._take_queued()
+
+    def _ring(self, read_up_to_at: float) -> None:
+        try:
+            relay = self.relay
+            if relay is not None:
+                if read_up_to_at < relay.exchange.due_at or not relay.expire(monotonic()):
+                    self.alarm.ring_by(relay.exchange.due_at)
+            elif read_up_to_at < self._due_at:
+                self.alarm.ring_by(self._due_at)
+            else:
+                self._wait_is_over(monotonic())
+        except Exception as error:
+            self.crashed(error)
+
+    def _wait_is_over(self, now: float) -> None:
+        limits, lingering_since_at = self.gateway.limits, self._lingering_since_at
+        if lingering_since_at is None and self._head_began_at is not None:
+            request, exchange = self.gateway.unreadable(self._head_began_at)
+            self._refuse(request, exchange.head_timed_out(self._due_at - self._head_began_at, now))
+        elif not self.unsent_bytes():
+            self.drop()
+        elif lingering_since_at is not None and now < lingering_since_at + limits.caller_idle_s:
+            self._wait_until(min(now + LINGER_SILENCE_S, lingering_since_at + limits.caller_idle_s))
+        else:
+            self.reset()
+
+    # Requests
+
+    def _take_request(self, data: bytes) -> None:
+        now = monotonic()
+        gateway, began_at = self.gateway, self._head_began_at
+        try:
+            head, data = self._heads.take(data, gateway.limits.head_bytes)
+            if head is None:
+                if began_at is None and self._heads.partial is not None:
+                    self._head_began_at = now
+                    self._wait_until(now + gateway.limits.head_timeout_s)
+                return
+            request = gateway.parser.parse(head, self._peer)
+        except BadMessage as fault:
+            request, exchange = gateway.unreadable(began_at or now)
+            status = 431 if isinstance(fault, HeadTooLarge) else 400
+            self._refuse(request, exchange.fail(Cause.BAD_REQUEST, now, str(fault), status=status))
+            return
+        lane = gateway.lane
+        exchange = Exchange(lane, lane.routes.match(request), request, began_at or now)
+        if began_at is not None:
+            self._head_began_at = None
+            exchange.head_was_slow(now)
+        self.relay = relay = Relay(self, exchange, request)
+        relay.start(data, now)
+
+    def keep(self, data: bytes) -> None:
+        self.queued += data
+        self.read(False)
+
+    def _take_queued(self) -> None:
+        if self.relay is not None or self.blocked or self._lingering_since_at is not None:
+            return
+        data, self.queued = self.queued, b""
+        if data and not self.transport.is_closing():
+            self.data_received(data)
+        if self.relay is None:
+            self.read(not self.queued)
+        else:
+            self.relay.steer()
+
+    def pool_for(self, request: RequestHead) -> Pool:
+        shared, private = self.gateway.pool, self._private_pool
+        if private is None and not request.private:
+            return shared
+        if private is None or private.dialer is not shared.dialer:
+            if private is not None:
+                private.close()
+            private = self._private_pool = Pool(
+                shared.dialer, shared.room, self.gateway.limits.caller_idle_s, inf
+            )
+        return private
+
+    # Endings
+
+    def relay_ended(self, keep_alive: bool, now: float) -> None:
+        self.relay = None
+        if not keep_alive or self._ended:
+            self._linger(now)
+            return
+        self._due_at = due_at = now + self.gateway.limits.caller_idle_s
+        if due_at < self.alarm.rings_at:
+            self.alarm.ring_by(due_at)
+        if not self.reading:  # later, or a long pipeline of refusals would recurse
+            asyncio.get_running_loop().call_soon(self._take_queued)
+
+    def cut(self) -> None:
+        self.relay = None
+        self.reset()
+
+    def crashed(self, error: Exception) -> None:
+        """An exception ends this caller's request, and nothing else."""
+        self.gateway.lane.emit("error", describe_crash(error))
+        try:
+            if self.relay is not None:
+                self.relay.abort()
+            else:
+                self._refuse_unread(Cause.INTERNAL_ERROR)
+        except Exception:
+            self.cut()
+
+    @property
+    def busy(self) -> bool:
+        """Whether closing now would cost the caller a reply."""
+        if self.relay is not None or self.unsent_bytes():
+            return True
+        return self._lingering_since_at is None and (self._head_began_at is not None or bool(self.queued))
+
+    def close_if_idle(self) -> None:
+        if not self.busy and self._lingering_since_at is None:
+            self._linger(monotonic())
+
+    def shut_down(self) -> None:
+        if self.relay is not None:
+            self.relay.shut_down()
+        elif self.unsent_bytes():
+            self.gateway.lane.emit(
+                "cut", {"detail": "a caller had not read the end of its reply at shutdown"}
+            )
+            self.reset()
+        elif self.busy:
+            self._refuse_unread(Cause.SHUTDOWN)
+
+    def _refuse_unread(self, cause: Cause) -> None:
+        now = monotonic()
+        request, exchange = self.gateway.unreadable(self._head_began_at or now)
+        self._refuse(request, exchange.fail(cause, now))
+
+    def _refuse(self, request: RequestHead, failure: Failure) -> None:
+        self.send(render_failure(failure, request, keep_alive=False))
+        self._linger(monotonic())
+
+    def _linger(self, now: float) -> None:
+        self.flush()
+        if self._ended and not self.unsent_bytes():
+            self.drop()
+        elif self._lingering_since_at is None:
+            self._lingering_since_at = now
+            self.queued = b""
+            self.end_writing()
+            self.read(True)
+            self._wait_until(now + min(LINGER_SILENCE_S, self.gateway.limits.caller_idle_s))
+
+    def _wait_until(self, due_at: float) -> None:
+        self._due_at = due_at
+        self.alarm.ring_by(due_at)

@@ -1,0 +1,150 @@
+"""Keeps idle connections to one upstream, and opens new ones within the descriptor limit."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import Protocol
+
+from sidecar.core.causes import Cause
+from sidecar.http1.upstream import UpstreamConnection
+from sidecar.net.alarm import Alarm
+from sidecar.net.dial import Dialer, DialError
+
+SWEEP_EVERY_S = 0.1
+
+
+class Room:
+    """Counts the connections to upstreams, of every pool, and those being opened."""
+
+    def __init__(self, limit: int, make_room: Callable[[], bool]) -> None:
+        """`make_room` closes a connection that can be spared, and returns whether there was one."""
+        self.taken = 0
+        self._limit = limit
+        self._make_room = make_room
+
+    def take(self) -> bool:
+        if self.taken >= self._limit and not self._make_room():
+            return False
+        self.taken += 1
+        return True
+
+
+class Pool:
+    def __init__(self, dialer: Dialer, room: Room, keepalive_s: float, age_s: float) -> None:
+        self.dialer = dialer
+        self.room = room
+        self.keepalive_s = keepalive_s
+        self.age_s = age_s
+        self._idle: dict[UpstreamConnection, None] = {}
+        self._alarm = Alarm(self._sweep)
+
+    def take(self, now: float) -> UpstreamConnection | None:
+        """The most recently used, so that the surplus of a burst grows stale and is closed."""
+        while self._idle:
+            connection = self._idle.popitem()[0]
+            if now < connection.stale_at:
+                connection.written = False
+                return connection
+            connection.drop()
+        return None
+
+    def give_back(self, connection: UpstreamConnection, now: float) -> None:
+        stale_at = now + self.keepalive_s
+        if stale_at > connection.retire_at:
+            stale_at = connection.retire_at
+        if stale_at <= now:
+            connection.drop()
+            return
+        connection.stale_at = stale_at
+        self._idle[connection] = None
+        if stale_at < self._alarm.rings_at:
+            self._alarm.ring_by(stale_at)
+
+    def evict(self, connection: UpstreamConnection) -> None:
+        if connection in self._idle:
+            del self._idle[connection]
+            connection.drop()
+
+    def evict_oldest(self) -> bool:
+        """Return whether there was one."""
+        for connection in self._idle:
+            self.evict(connection)
+            return True
+        return False
+
+    def forget(self, connection: UpstreamConnection) -> None:
+        """It has closed."""
+        self._idle.pop(connection, None)
+        self.room.taken -= 1
+
+    def close(self) -> None:
+        """Connections that are in use close when their requests end."""
+        self.keepalive_s = 0
+        self._alarm.discard()
+        while self._idle:
+            self._idle.popitem()[0].drop()
+
+    def _sweep(self, now: float) -> None:
+        for connection in [connection for connection in self._idle if connection.stale_at <= now]:
+            self.evict(connection)
+        if self._idle:
+            self._alarm.ring_by(max(min(idle.stale_at for idle in self._idle), now + SWEEP_EVERY_S))
+
+
+class Waiter(Protocol):
+    def connected(self, connection: UpstreamConnection) -> None: ...
+
+    def unreachable(self, cause: Cause, error: str) -> None: ...
+
+    def crashed(self, error: Exception) -> None: ...
+
+
+class Dial:
+    """One attempt to open a connection. The waiter hears of it once, unless it cancels."""
+
+    __slots__ = ("_pool", "_waiter", "_task", "_cancellable", "_holds_room")
+
+    def __init__(self, pool: Pool, waiter: Waiter) -> None:
+        """The caller has taken room for it."""
+        self._pool = pool
+        self._waiter: Waiter | None = waiter
+        self._cancellable = False
+        self._holds_room = True
+        self._task: asyncio.Task[None] | None = asyncio.create_task(self._run())
+
+    def cancel(self) -> None:
+        self._waiter = None
+        if self._cancellable and self._task is not None:
+            self._task.cancel()
+
+    async def _run(self) -> None:
+        pool = self._pool
+        try:
+            if self._waiter is not None:
+                self._cancellable = True
+                sock, tls = await pool.dialer.dial()
+                # If uvloop is cancelled while it takes a socket over, the descriptor is closed twice.
+                self._cancellable = False
+                connection = UpstreamConnection(pool, tls, monotonic() + pool.age_s, self._made)
+                await asyncio.get_running_loop().create_connection(lambda: connection, sock=sock)
+        except DialError as error:
+            if self._waiter is not None:
+                self._waiter.unreachable(error.cause, str(error))
+        except Exception as error:
+            if self._waiter is not None:
+                self._waiter.crashed(error)
+        finally:
+            self._waiter = self._task = None
+            if self._holds_room:
+                pool.room.taken -= 1
+
+    def _made(self, connection: UpstreamConnection) -> None:
+        waiter, self._waiter = self._waiter, None
+        self._holds_room = False  # the connection does, from here on
+        if waiter is None:
+            self._pool.give_back(connection, monotonic())
+            return
+        try:
+            waiter.connected(connection)
+        except Exception as error:
+            waiter.crashed(error)

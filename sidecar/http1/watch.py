@@ -1,0 +1,72 @@
+"""Listens for the reply to a request that has timed out. It has no caller, so it cannot deliver it."""
+
+from time import monotonic
+
+from sidecar.core.exchange import Exchange
+from sidecar.http1.fields import BadMessage
+from sidecar.http1.replies import parse_reply
+from sidecar.http1.requests import RequestHead
+from sidecar.http1.upstream import UpstreamConnection
+from sidecar.net.alarm import Alarm
+from sidecar.telemetry.log import describe_crash
+
+
+def watch_for_late_reply(
+    exchange: Exchange, request: RequestHead, upstream: UpstreamConnection, head_limit: int
+) -> None:
+    watch = _Watch(exchange, request, upstream, head_limit)
+    if not exchange.policy.grace_s:
+        watch.give_up("grace")
+        return
+    upstream.user = watch
+    upstream.read(True)
+    watch.alarm.ring_by(exchange.due_at)
+    exchange.lane.watches.add(watch.give_up)
+
+
+class _Watch:
+    __slots__ = ("alarm", "_exchange", "_request", "_upstream", "_head_limit")
+
+    def __init__(
+        self, exchange: Exchange, request: RequestHead, upstream: UpstreamConnection, head_limit: int
+    ) -> None:
+        self.alarm = Alarm(lambda _: self.give_up("grace"))
+        self._exchange = exchange
+        self._request = request
+        self._upstream = upstream
+        self._head_limit = head_limit
+
+    def reply_data(self, data: bytes) -> None:
+        try:
+            while True:
+                head, data = self._upstream.heads.take(data, self._head_limit)
+                if head is None:
+                    return
+                reply = parse_reply(head, self._request)
+                if reply.status >= 200 or reply.tunnel:
+                    break
+        except BadMessage:
+            self.give_up("bad_response")
+            return
+        self._exchange.replied_late(reply.status, monotonic())
+        self._end()
+
+    def upstream_closed(self, broken: bool) -> None:
+        self.give_up("connection_lost")
+
+    def steer(self) -> None:
+        """Nothing is written any more, so there is nothing to hold back."""
+
+    def crashed(self, error: Exception) -> None:
+        self._exchange.lane.emit("error", describe_crash(error))
+        self.give_up("internal_error")
+
+    def give_up(self, reason: str) -> None:
+        self._exchange.abandon(reason, monotonic())
+        self._end()
+
+    def _end(self) -> None:
+        self.alarm.discard()
+        self._exchange.lane.watches.discard(self.give_up)
+        self._upstream.user = None
+        self._upstream.drop()

@@ -1,0 +1,1 @@
+"""Sockets and timers, whatever protocol they carry."""

@@ -1,0 +1,117 @@
+"""Opens connections to one upstream: lookup, each address in turn, then TLS. The caller sets the limit."""
+
+import asyncio
+import socket
+from collections.abc import Sequence
+from math import inf
+from time import monotonic
+
+from aiohappyeyeballs import AddrInfoType, start_connection
+
+from sidecar.core.causes import Cause
+from sidecar.core.policy import Address, Upstream
+from sidecar.net.listener import OUT_OF_RESOURCES
+from sidecar.net.tls import TlsSession, client_context
+
+LOOKUP_LIFE_S = 1.0
+NEXT_ADDRESS_AFTER_S = 0.25  # RFC 8305
+FULL_BACKLOG_PAUSE_S = 0.005
+
+
+class DialError(Exception):
+    def __init__(self, cause: Cause, error: OSError) -> None:
+        super().__init__(str(error) or type(error).__name__)
+        self.cause = Cause.OVERLOADED if error.errno in OUT_OF_RESOURCES else cause
+
+
+class Resolver:
+    """One lookup at a time for a name, so that a slow one cannot fill the threads that others need."""
+
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._lookup: asyncio.Task[None] | None = None
+        self._answer: Sequence[AddrInfoType] | OSError = ()
+        self._stale_at = -inf
+        try:
+            self._answer = socket.getaddrinfo(
+                address.host, address.port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST
+            )
+            self._stale_at = inf
+        except socket.gaierror:
+            pass  # a name
+
+    async def addresses(self) -> Sequence[AddrInfoType]:
+        if monotonic() >= self._stale_at:
+            if self._lookup is None or self._lookup.done():
+                self._lookup = asyncio.create_task(self._look_up())
+            await asyncio.shield(self._lookup)
+        if isinstance(self._answer, OSError):
+            raise DialError(Cause.DNS_ERROR, self._answer)
+        return self._answer
+
+    def doubt(self) -> None:
+        """Nobody answered at these addresses, so the name may have moved."""
+        if self._stale_at != inf:
+            self._stale_at = -inf
+
+    async def _look_up(self) -> None:
+        host, port = self._address.host, self._address.port
+        try:
+            self._answer = await asyncio.to_thread(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+            self._stale_at = monotonic() + LOOKUP_LIFE_S
+        except OSError as error:
+            self._answer = error.with_traceback(None)
+
+
+class Dialer:
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream = upstream
+        address = upstream.endpoint.address
+        self._resolver = Resolver(address) if isinstance(address, Address) else None
+
+    async def dial(self) -> tuple[socket.socket, TlsSession | None]:
+        upstream = self._upstream
+        address = upstream.endpoint.address
+        try:
+            if self._resolver is None:
+                return await _connect_unix(str(address)), None
+            sock = await _connect_tcp(self._resolver)
+        except OSError as error:
+            raise DialError(Cause.CONNECTION_REFUSED, error) from None
+        if not upstream.endpoint.secure or isinstance(address, str):
+            return sock, None
+        try:
+            tls = TlsSession(
+                client_context(upstream.verify, upstream.ca_pem), upstream.server_name or address.host
+            )
+            await tls.handshake(sock)
+        except BaseException as error:
+            sock.close()
+            if isinstance(error, OSError):
+                raise DialError(Cause.TLS_ERROR, error) from None
+            raise
+        return sock, tls
+
+
+async def _connect_tcp(resolver: Resolver) -> socket.socket:
+    addresses = await resolver.addresses()
+    try:
+        return await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_AFTER_S)
+    except OSError:
+        resolver.doubt()
+        raise
+
+
+async def _connect_unix(path: str) -> socket.socket:
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        sock.setblocking(False)
+        while True:
+            try:
+                sock.connect(path)
+                return sock
+            except BlockingIOError:  # a full backlog: unlike TCP, nothing is in progress to wait for
+                await asyncio.sleep(FULL_BACKLOG_PAUSE_S)
+    except BaseException:
+        sock.close()
+        raise

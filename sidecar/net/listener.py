@@ -1,0 +1,94 @@
+"""Listening sockets.
+
+The loop's own server accepts one connection for each pass, so under load callers would queue before
+their clock had started. This one accepts in batches.
+"""
+
+import asyncio
+import errno
+import socket
+from collections.abc import Callable
+
+from sidecar.core.policy import EVERY_ADDRESS, Address
+
+BACKLOG = 65535  # the kernel lowers it to net.core.somaxconn
+ACCEPT_BATCH = 256
+STARVED_PAUSE_S = 0.02
+OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+
+_adoptions: set[asyncio.Task[None]] = set()
+
+
+class ListenError(Exception):
+    pass
+
+
+def _bind(address: Address) -> socket.socket:
+    host, port = address.host, address.port
+    if host in (EVERY_ADDRESS, "::") and socket.has_dualstack_ipv6():
+        return socket.create_server(
+            ("::", port), family=socket.AF_INET6, backlog=BACKLOG, dualstack_ipv6=True
+        )
+    if host == EVERY_ADDRESS:
+        host = "0.0.0.0"
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family, backlog=BACKLOG)
+
+
+class Listener:
+    def __init__(
+        self, address: Address, accepted: Callable[[socket.socket, str], None], batch: int = ACCEPT_BATCH
+    ) -> None:
+        """`accepted` is given each connection, with the peer's address."""
+        try:
+            self._socket = _bind(address)
+        except OSError as error:
+            reason = (error.strerror or str(error)).partition(" (while")[0]
+            raise ListenError(f"cannot listen on {address}: {reason}") from error
+        self._socket.setblocking(False)
+        self.address = Address(*self._socket.getsockname()[:2])
+        self._accepted = accepted
+        self._batch = batch
+        self._loop = asyncio.get_running_loop()
+        self._listen()
+
+    def close(self) -> None:
+        """Those who are already queued get in: they believe that they are connected."""
+        for _ in range(BACKLOG // self._batch):
+            if not self._accept_batch():
+                break
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
+
+    def _listen(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket, self._accept_batch)
+
+    def _accept_batch(self) -> bool:
+        """Return whether more may be queued."""
+        for _ in range(self._batch):
+            try:
+                sock, peer = self._socket.accept()
+            except OSError as error:
+                if error.errno in OUT_OF_RESOURCES:  # the socket stays readable, so the loop would spin
+                    self._loop.remove_reader(self._socket)
+                    self._loop.call_later(STARVED_PAUSE_S, self._listen)
+                return False
+            self._accepted(sock, peer[0].removeprefix("::ffff:"))
+        return True
+
+
+def adopt(sock: socket.socket, protocol: asyncio.Protocol, failed: Callable[[], None] = lambda: None) -> None:
+    """Give an accepted socket a transport."""
+
+    async def connect() -> None:
+        try:
+            await loop.connect_accepted_socket(lambda: protocol, sock)
+        except OSError:
+            sock.close()
+            failed()
+
+    loop = asyncio.get_running_loop()
+    task = loop.create_task(connect())
+    _adoptions.add(task)
+    task.add_done_callback(_adoptions.discard)

@@ -1,0 +1,129 @@
+"""Turns the core's plain numbers into Prometheus's text, in pieces small enough not to delay a deadline."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+from msgspec import Struct
+from prometheus_client import ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from sidecar import __version__
+from sidecar.core.counts import Histogram, Ledger, RouteCounts
+
+SAMPLES_IN_A_PIECE = 40  # about a third of a millisecond
+
+# From a route's counts, the value for each set of further labels.
+Reader = Callable[[RouteCounts], Mapping[Any, Any]]
+
+
+class _Family(Struct):
+    kind: type[CounterMetricFamily | GaugeMetricFamily | HistogramMetricFamily]
+    name: str
+    more_labels: tuple[str, ...]
+    help: str
+    read: Reader
+
+
+def _if_used(histogram: Histogram) -> dict[tuple[()], Histogram]:
+    """Unused routes would otherwise cost fifty series each."""
+    return {(): histogram} if any(histogram.buckets) else {}
+
+
+_COUNTER, _GAUGE, _HISTOGRAM = CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+_FAMILIES = [
+    _Family(_COUNTER, "requests", ("code",), "Requests, by the status sent.", lambda c: c.requests),
+    _Family(_COUNTER, "timeouts", ("cause", "source", "mode"), "Limits that passed.", lambda c: c.timeouts),
+    _Family(_COUNTER, "failures", ("cause",), "Failures other than timeouts.", lambda c: c.failures),
+    _Family(_COUNTER, "late_replies", ("code",), "Replies that came after a 504.", lambda c: c.late_replies),
+    _Family(_COUNTER, "abandoned", (), "Response timeouts with no late reply.", lambda c: {(): c.abandoned}),
+    _Family(
+        _COUNTER, "ignored_headers", ("header",), "Malformed deadline headers.", lambda c: c.ignored_headers
+    ),
+    _Family(_GAUGE, "in_flight", (), "Requests being served.", lambda c: {(): c.in_flight}),
+    _Family(_GAUGE, "watching", (), "Requests watched for a late reply.", lambda c: {(): c.watching}),
+    _Family(
+        _GAUGE, "route_timeout_seconds", (), "The limit.", lambda c: {(): c.timeout_s} if c.timeout_s else {}
+    ),
+    _Family(
+        _HISTOGRAM,
+        "request_duration_seconds",
+        (),
+        "To a reply's end, or a stream's head.",
+        lambda c: _if_used(c.duration),
+    ),
+    _Family(
+        _HISTOGRAM, "late_reply_seconds", (), "How long after the limit.", lambda c: _if_used(c.lateness)
+    ),
+    _Family(
+        _HISTOGRAM,
+        "budget_used_ratio",
+        (),
+        "Time taken over the route's limit.",
+        lambda c: _if_used(c.budget_used),
+    ),
+]
+
+
+class ProcessFacts(Struct, kw_only=True):
+    config_digest: str
+    reloads: Mapping[str, int]
+    loop_lag_s: float
+    log_dropped: int
+    connections: int
+    connection_limit: int
+
+
+class _Ready(Collector):
+    def __init__(self, families: Iterable[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+
+def _process_families(facts: ProcessFacts) -> Iterator[Metric]:
+    reloads = _COUNTER("sidecar_config_reloads", "Reloads, by result.", labels=["result"])
+    for result, count in facts.reloads.items():
+        reloads.add_metric([result], count)
+    yield reloads
+    info = _GAUGE("sidecar_config_info", "The config in force.", labels=["digest", "version"])
+    info.add_metric([facts.config_digest, __version__], 1)
+    yield info
+    yield _GAUGE("sidecar_loop_lag_seconds", "The worst recent delay of a timer.", facts.loop_lag_s)
+    yield _COUNTER("sidecar_log_dropped", "Log lines that nobody read in time.", facts.log_dropped)
+    yield _GAUGE("sidecar_connections", "Callers' open connections.", facts.connections)
+    yield _GAUGE("sidecar_connection_limit", "The most callers' connections.", facts.connection_limit)
+    yield from ProcessCollector(registry=None).collect()
+
+
+def _add(metric: Metric, labels: list[str], value: float | Histogram) -> None:
+    if isinstance(metric, HistogramMetricFamily) and isinstance(value, Histogram):
+        buckets = zip(map(floatToGoString, value.bounds), accumulate(value.buckets), strict=True)
+        metric.add_metric(labels, list(buckets), value.total)
+    elif isinstance(metric, CounterMetricFamily | GaugeMetricFamily) and not isinstance(value, Histogram):
+        metric.add_metric(labels, value)
+
+
+def _pieces_of(family: _Family, routes: Sequence[tuple[Sequence[str], RouteCounts]]) -> Iterator[bytes]:
+    metric = family.kind(
+        f"sidecar_{family.name}", family.help, labels=["direction", "upstream", "route", *family.more_labels]
+    )
+    heading = generate_latest(_Ready([metric]))
+    yield heading
+    for position, (series, counts) in enumerate(routes, 1):
+        for more, value in family.read(counts).items():
+            _add(metric, [*series, *(more if isinstance(more, tuple) else [str(more)])], value)
+        if len(metric.samples) >= SAMPLES_IN_A_PIECE or position == len(routes):
+            yield generate_latest(_Ready([metric])).removeprefix(heading)
+            metric.samples.clear()
+
+
+def exposition(ledger: Ledger, facts: ProcessFacts) -> Iterator[bytes]:
+    """The caller lets the loop run between pieces."""
+    routes = list(ledger.routes.items())
+    for family in _FAMILIES:
+        yield from _pieces_of(family, routes)
+    yield generate_latest(_Ready(_process_families(facts)))
