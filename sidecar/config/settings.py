@@ -13,7 +13,16 @@ from sidecar.config.errors import KeyPath, Mistakes
 from sidecar.config.files import read_bounded
 from sidecar.config.schema import File, HeaderKeys, Headers, OwnHeader, PolicyKeys, RouteKeys, TlsKeys, given
 from sidecar.core.deadline_headers import KNOWN_FORMATS, DeadlineHeaders, HeaderFormat, own_format
-from sidecar.core.policy import EVERY_ADDRESS, Address, Endpoint, Limits, Policy, Stream, Upstream
+from sidecar.core.policy import (
+    EVERY_ADDRESS,
+    LEAST_MARGIN_S,
+    Address,
+    Endpoint,
+    Limits,
+    Policy,
+    Stream,
+    Upstream,
+)
 from sidecar.core.route_keys import Pattern, parse_key
 from sidecar.core.routes import DEFAULT_LABEL, Route, RouteTable
 
@@ -88,6 +97,8 @@ def _refine(policy: Policy, keys: PolicyKeys) -> Policy:
         changes |= {"stream": Stream.ALWAYS, "stream_s": keys.stream}
     elif keys.stream is not None:
         changes |= {"stream": Stream(keys.stream), "stream_s": inf}
+    if keys.margin_s is not None:
+        changes["margin_s"] = max(keys.margin_s, LEAST_MARGIN_S)
     if keys.mode is not None:
         changes["observe"] = keys.mode == "observe"
     if isinstance(keys, RouteKeys) and keys.timeout_s is not None:

@@ -31,7 +31,7 @@ class Histogram:
 
 class RouteCounts:
     def __init__(self) -> None:
-        self.in_flight = 0
+        self.begun = 0
         self.watching = 0
         self.abandoned = 0
         self.requests: defaultdict[int, int] = defaultdict(int)  # by status
@@ -43,6 +43,14 @@ class RouteCounts:
         self.lateness = Histogram(SECONDS_BOUNDS)
         self.budget_used = Histogram(RATIO_BOUNDS)
         self.timeout_s: float | None = None  # None once the config no longer has the route
+
+    @property
+    def in_flight(self) -> int:
+        return self.begun - sum(self.requests.values())
+
+    def time(self, duration_s: float, share_of_limit: float) -> None:
+        self.duration.observe(duration_s)
+        self.budget_used.observe(share_of_limit)
 
 
 # Direction, upstream and route: the labels of every per-route series.

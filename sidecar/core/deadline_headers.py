@@ -21,12 +21,18 @@ class HeaderFormat(Struct, frozen=True):
     write: Callable[[int], bytes]
 
 
+Formats = tuple[HeaderFormat, ...]
+
+
 def _read_seconds(value: bytes) -> float | None:
     return max(float(value), 0.0) if _DECIMAL.fullmatch(value) else None
 
 
 def _read_ms(value: bytes) -> float | None:
-    return max(float(value), 0.0) / 1000 if _DECIMAL.fullmatch(value) else None
+    if value.isdigit():
+        return float(value) / 1000
+    seconds = _read_seconds(value)
+    return seconds and seconds / 1000
 
 
 def _read_grpc(value: bytes) -> float | None:
@@ -75,15 +81,6 @@ def own_format(name: str, unit: str) -> HeaderFormat:
     return HeaderFormat(name.encode(), _read_seconds, _write_seconds)
 
 
-class Inherited(Struct, frozen=True):
-    """What a request's deadline headers come to."""
-
-    budget_s: float
-    # What the upstream is to get: each header that arrived, and each that is always written.
-    formats: tuple[HeaderFormat, ...]
-    malformed: tuple[HeaderFormat, ...] = ()
-
-
 class DeadlineHeaders:
     def __init__(
         self, read: Iterable[HeaderFormat] = KNOWN_FORMATS, write: Iterable[HeaderFormat] = (X_DEADLINE_MS,)
@@ -92,21 +89,21 @@ class DeadlineHeaders:
         self._write = {header.name.lower(): header for header in write}
         # Lower-case. The caller's headers of these names are replaced.
         self.names = tuple(self._read | self._write)
-        self.nothing_inherited = Inherited(inf, tuple(self._write.values()))
+        self.always_written = tuple(self._write.values())
 
-    def inherit(self, fields: Iterable[tuple[bytes, bytes]]) -> Inherited:
-        """The smallest of these values wins. The names are in lower case."""
-        budget_s, formats = inf, self._write
-        malformed: tuple[HeaderFormat, ...] = ()
+    def inherit(self, fields: Iterable[tuple[bytes, bytes]]) -> tuple[float, Formats, Formats]:
+        """From headers with lower-case names, return the least budget, what to write, and what was malformed."""
+        budget_s, formats = inf, self.always_written
+        malformed: Formats = ()
         for name, value in fields:
             header = self._read.get(name)
             if header is None:
                 continue
-            if name not in formats:
-                formats = formats | {name: header}
+            if name not in self._write and header not in formats:  # each that arrives goes on
+                formats += (header,)
             seconds = header.read(value)
             if seconds is None:
                 malformed += (header,)
             elif seconds < budget_s:
                 budget_s = min(seconds, LONGEST_S)
-        return Inherited(budget_s, tuple(formats.values()), malformed)
+        return budget_s, formats, malformed

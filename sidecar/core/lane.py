@@ -1,6 +1,7 @@
 """A lane is one way through the sidecar: an upstream, its routes, and where their events are recorded."""
 
 from collections.abc import Callable, Mapping
+from math import inf
 
 from msgspec import Struct
 
@@ -16,12 +17,23 @@ Emit = Callable[[str, Mapping[str, object]], None]
 class Pulse:
     """How the waits for one upstream have ended. It tells one slow request from a wedged service."""
 
-    __slots__ = ("waiting", "answered", "unanswered")
+    __slots__ = ("sent", "answered", "gave_up_at", "_unanswered")
 
     def __init__(self) -> None:
-        self.waiting = 0
-        self.answered = 0
-        self.unanswered = 0
+        self.sent = self.answered = self._unanswered = 0
+        self.gave_up_at = -inf
+
+    @property
+    def waiting(self) -> int:
+        return self.sent - self.answered - self._unanswered
+
+    def give_up(self, now: float) -> None:
+        self._unanswered += 1
+        self.gave_up_at = now
+
+    def answered_late(self) -> None:
+        self._unanswered -= 1
+        self.answered += 1
 
 
 class Lane(Struct, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ import re
 from urllib.parse import unquote_to_bytes
 
 _SCHEME_AND_HOST = re.compile(rb"[A-Za-z][-+.A-Za-z0-9]*://[^/?#]*")
+_ALREADY_NORMAL = re.compile(rb"/([^/.%?#][^/%?#]*+(?:/[^/.%?#][^/%?#]*+)*)/?(?![^?])")
 _ESCAPE = re.compile(rb"%([0-9A-Fa-f]{2})")
 # Escaping one of these changes its meaning (RFC 3986, 2.2). Any other byte is the same either way.
 _RESERVED = frozenset(b":/?#[]@!$&'()*+,;=%")
@@ -27,15 +28,18 @@ def decode_unreserved(text: bytes) -> bytes:
     return _ESCAPE.sub(_decode, text)
 
 
-def segments_of(path: bytes) -> list[bytes]:
-    """Unreserved escapes decoded, dot segments resolved, empty segments dropped."""
+def segments_of(target: bytes) -> list[bytes] | None:
+    """Unreserved escapes decoded, dot segments resolved, empty segments dropped. None if there is no path."""
+    if normal := _ALREADY_NORMAL.match(target):
+        return normal[1].split(b"/")
+    path = path_of(target)
     segments: list[bytes] = []
     for segment in decode_unreserved(path).split(b"/"):
         if segment == b"..":
             del segments[-1:]
         elif segment and segment != b".":
             segments.append(segment)
-    return segments
+    return segments if path else None
 
 
 def query_of(target: bytes) -> list[tuple[bytes, bytes | None]]:

@@ -5,6 +5,8 @@ from math import inf
 
 from msgspec import Struct
 
+LEAST_MARGIN_S = 0.001
+
 
 class Stream(Enum):
     AUTO = "auto"
@@ -20,7 +22,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     stream: Stream = Stream.AUTO
     stream_s: float = inf
     idle_s: float = 300.0
-    margin_s: float = 0.02
+    margin_s: float = 0.02  # never below LEAST_MARGIN_S
     grace_s: float = 5.0
     inherit: bool = True
     idempotent: bool | None = None  # None: the method decides

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from sidecar.core.paths import path_of, query_of, segments_of
+from sidecar.core.paths import query_of, segments_of
 from sidecar.core.policy import Policy
 from sidecar.core.route_keys import Kind, Pattern, Segment
 
@@ -57,12 +57,13 @@ class _Candidate:
 class _Node:
     """The routes that share their first segments."""
 
-    __slots__ = ("literals", "partials", "parameter", "ending", "rest")
+    __slots__ = ("literals", "partials", "parameter", "otherwise", "ending", "rest")
 
     def __init__(self) -> None:
         self.literals: dict[bytes, _Node] = {}
         self.partials: dict[Segment, _Node] = {}
         self.parameter: _Node | None = None
+        self.otherwise: _Node | None = None  # where a segment that is no literal leads, without a search
         self.ending: list[_Candidate] = []
         self.rest: list[_Candidate] = []
 
@@ -73,12 +74,13 @@ class _Node:
                 node.rest.append(candidate)
                 return
             if segment.kind is Kind.LITERAL:
-                node = node.literals.setdefault(segment.texts[0], _Node())
+                child = node.literals.setdefault(segment.texts[0], _Node())
             elif segment.kind is Kind.PARTIAL:
-                node = node.partials.setdefault(segment, _Node())
+                child = node.partials.setdefault(segment, _Node())
             else:
-                node.parameter = node.parameter or _Node()
-                node = node.parameter
+                child = node.parameter = node.parameter or _Node()
+            node.otherwise = _DEAD_END if node.partials else node.parameter
+            node = child
         node.ending.append(candidate)
 
     def search(self, segments: list[bytes], depth: int, request: Request) -> _Candidate | None:
@@ -105,6 +107,9 @@ class _Node:
         return min(filter(None, found), key=lambda candidate: candidate.rank, default=None)
 
 
+_DEAD_END = _Node()
+
+
 def _first_fit(candidates: list[_Candidate], request: Request) -> _Candidate | None:
     for candidate in candidates:
         if (not candidate.methods or request.method in candidate.methods) and (
@@ -124,6 +129,18 @@ class RouteTable:
             self._root.add(candidate)
 
     def match(self, request: Request) -> Route:
-        path = path_of(request.target)
-        found = self._root.search(segments_of(path), 0, request) if path else None
+        segments = segments_of(request.target)
+        if segments is None:
+            return self.default
+        # Usually the most specific turn at every step leads to a route, and nothing need be searched.
+        node = self._root
+        for segment in segments:
+            child = node.literals.get(segment, node.otherwise)
+            if child is None:
+                candidates = node.rest
+                break
+            node = child
+        else:
+            candidates = node.ending
+        found = _first_fit(candidates, request) or self._root.search(segments, 0, request)
         return self.default if found is None else found.route

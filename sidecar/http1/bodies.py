@@ -7,7 +7,7 @@ No byte of framing is forwarded before its whole line has been judged.
 import re
 from enum import Enum, auto
 
-from sidecar.http1.fields import TOKEN, BadMessage, fault_in
+from sidecar.http1.heads import TOKEN, BadMessage, fault_in
 
 LONGEST_CHUNK_LINE = 4096
 
@@ -139,7 +139,7 @@ class Chunked(Body):
         if ending != b"0\r\n\r\n" and (
             ending.count(b"\n") != ending.count(b"\r\n")
             or _FRAMING_TRAILER.search(ending)
-            or fault_in(ending)
+            or fault_in(ending[:-4])
         ):
             raise BadMessage("its trailers are not valid")
         self.done = True

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING
 from sidecar.core.causes import Cause
 from sidecar.core.exchange import Exchange
 from sidecar.core.failure import Failure
-from sidecar.http1.fields import BadMessage, HeadReader, HeadTooLarge
+from sidecar.http1.heads import BadMessage, HeadTooLarge
 from sidecar.http1.pool import Pool
 from sidecar.http1.relay import Relay
 from sidecar.http1.replies import render_failure
-from sidecar.http1.requests import REQUEST_LINE, RequestHead
+from sidecar.http1.requests import RequestHead, request_reader
 from sidecar.net.alarm import Alarm
 from sidecar.net.link import Link
 from sidecar.telemetry.log import describe_crash
@@ -45,7 +45,7 @@ class CallerConnection(Link):
         self.alarm = Alarm(self._ring)
         self.queued = b""
         self._peer = peer
-        self._heads = HeadReader(REQUEST_LINE)
+        self._heads = request_reader()
         self._head_began_at: float | None = None
         self._due_at = inf
         self._lingering_since_at: float | None = None
@@ -177,7 +177,7 @@ class CallerConnection(Link):
 
     def pool_for(self, request: RequestHead) -> Pool:
         shared, private = self.gateway.pool, self._private_pool
-        if private is None and not request.private:
+        if private is None and not request.shape.private:
             return shared
         if private is None or private.dialer is not shared.dialer:
             if private is not None:

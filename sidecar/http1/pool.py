@@ -55,6 +55,8 @@ class Pool:
         if stale_at <= now:
             connection.drop()
             return
+        if not connection.reading:
+            connection.read(True)
         connection.stale_at = stale_at
         self._idle[connection] = None
         if stale_at < self._alarm.rings_at:
@@ -79,7 +81,7 @@ class Pool:
 
     def close(self) -> None:
         """Connections that are in use close when their requests end."""
-        self.keepalive_s = 0
+        self.keepalive_s = 0.0
         self._alarm.discard()
         while self._idle:
             self._idle.popitem()[0].drop()

@@ -9,12 +9,13 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from sidecar.core.causes import Cause
-from sidecar.core.exchange import ENDED, WATCHED, Exchange
+from sidecar.core.exchange import ENDED, STREAM, WATCHED, Exchange
 from sidecar.core.failure import Failure
-from sidecar.http1.bodies import Body, Chunked, Rechunked, Sized
-from sidecar.http1.fields import CHUNKED, BadMessage
+from sidecar.http1.bodies import Body, Chunked, Sized
+from sidecar.http1.heads import BadMessage
+from sidecar.http1.layout import CHUNKED
 from sidecar.http1.pool import Dial
-from sidecar.http1.replies import ReplyHead, parse_reply, render_failure
+from sidecar.http1.replies import ReplyShape, parse_reply, render_failure
 from sidecar.http1.requests import RequestHead
 from sidecar.http1.upstream import UpstreamConnection
 from sidecar.http1.watch import watch_for_late_reply
@@ -30,38 +31,47 @@ _CLOSING_CAUSES = (Cause.BAD_REQUEST, Cause.BAD_RESPONSE, Cause.SLOW_CALLER, Cau
 
 
 class Relay:
-    __slots__ = (
-        *("caller", "exchange", "request", "upstream", "_dial", "_keep_alive"),
-        *("_request_body", "_body_copy", "_reply", "_reply_body", "_held", "_wants_upload"),
-    )
-
-    _reply_body: Body  # from the final head on
+    # Most requests never change these, so they do not pay for setting them.
+    _dial: Dial | None = None
+    _continued = False  # a caller that waited for `100 Continue` has been told to go on, or has anyway
+    _wants_upload = True  # False once the upstream has answered that it does not
+    _tunnel = False
+    # For a reply that did not come whole with its head.
+    _reply_body: Body
+    _reply_head = b""
+    _held: bytes | None = None  # a small reply's body so far, while its head is kept back
+    _reusable = False
 
     def __init__(self, caller: "CallerConnection", exchange: Exchange, request: RequestHead) -> None:
         self.caller = caller
         self.exchange = exchange
         self.request = request
         self.upstream: UpstreamConnection | None = None
-        self._dial: Dial | None = None
-        self._keep_alive = request.keep_alive
+        self._keep_alive = request.shape.keep_alive
         self._request_body: Body | None = None  # while more of it is to come
         self._body_copy: bytes | None = b""  # the body so far, while it may have to be sent (again)
-        self._reply: ReplyHead | None = None
-        self._held: bytes | None = None  # a small reply's body so far, while its head is kept back
-        self._wants_upload = True  # False once the upstream has answered that it does not
+        self._reply: ReplyShape | None = None
+
+    @property
+    def _answered(self) -> bool:
+        """The caller has the whole reply, but may still be sending."""
+        return self._reply is not None and self._reply_body.done
 
     # From the caller
 
     def start(self, data: bytes, now: float) -> None:
         """`data` came after the head."""
         request, exchange = self.request, self.exchange
-        if request.deadline_fields and not exchange.inherit(request.deadline_fields):
+        if request.shape.deadlines_at and not exchange.inherit(request.deadline_fields()):
             self._fail(Cause.BAD_REQUEST, "X-Deadline-Ms must be a number of milliseconds, like 250")
             return
-        if request.length:
+        if length := request.length:
             exchange.upload_began()
-            limit = self.caller.gateway.limits.head_bytes
-            self._request_body = Chunked(limit) if request.length == CHUNKED else Sized(request.length)
+            if length == len(data):
+                self._body_copy, data = data, b""
+                exchange.upload_ended(now)
+            else:
+                self._request_body = Sized(length) if length != CHUNKED else Chunked(self._head_limit)
         if data:
             self.request_data(data)
             if exchange.phase is ENDED:
@@ -74,6 +84,10 @@ class Relay:
         else:
             self._send(upstream, now)
 
+    @property
+    def _head_limit(self) -> int:
+        return self.caller.gateway.limits.head_bytes
+
     def request_data(self, data: bytes) -> None:
         body = self._request_body
         if body is None:
@@ -85,7 +99,7 @@ class Relay:
             self._fail(Cause.BAD_REQUEST, str(fault))
             return
         now = monotonic()
-        self.request.expects_continue = False
+        self._continued = True
         self.exchange.moved(now)
         if self._body_copy is not None:
             self._body_copy += data
@@ -101,41 +115,39 @@ class Relay:
         self._request_body = None
         self.exchange.upload_ended(now)
         self.caller.alarm.ring_by(self.exchange.due_at)
-        if rest:
-            self._keep(rest)
-        reply = self._reply
-        if reply is not None and reply.tunnel:
+        self._keep(rest)
+        if self._tunnel:
             self._open_tunnel()
-        elif reply is not None and self._reply_body.done:
-            self._finish(reply, now)
+        elif self._answered:
+            self._finish(False, now)
         elif self.upstream is not None:
             self.steer()
 
     def _keep(self, data: bytes) -> None:
         """Bytes after the request: the next request's, or a tunnel's. Old clients add a stray line break."""
-        if self.request.upgrade or self.request.method == b"CONNECT" or data.strip(b"\r\n"):
+        asks = self.request.shape.asks
+        if data if asks.upgrade or asks.connect else data.strip(b"\r\n"):
             self.caller.keep(data)
 
     def caller_ended(self) -> None:
         """It will send no more. It may or may not be there to read."""
-        now = monotonic()
+        now, upstream = monotonic(), self.upstream
         self.exchange.caller_hung_up(now)
         self.caller.alarm.ring_by(self.exchange.due_at)
-        reply, upstream = self._reply, self.upstream
-        if reply is not None and reply.tunnel:
+        if self._tunnel:
             self._request_body = None
         if upstream is None:
             return
-        if reply is not None and (self._reply_body.done or (reply.tunnel and upstream.tls)):
-            self._finish(reply, now)
+        if self._answered or (self._tunnel and upstream.tls):
+            self._finish(False, now)
         elif upstream.tls is None:
             upstream.end_writing()
         elif self._request_body is not None:
             self._fail(Cause.CALLER_GONE)
 
     def caller_lost(self) -> None:
-        if self._reply is not None and self._reply_body.done:
-            self._finish(self._reply, monotonic())
+        if self._answered:
+            self._finish(False, monotonic())
         else:
             self._fail(Cause.CALLER_GONE)
 
@@ -169,28 +181,28 @@ class Relay:
         self._end_with(self.exchange.fail(cause, monotonic(), error=error))
 
     def _send(self, upstream: UpstreamConnection, now: float) -> None:
-        exchange, caller = self.exchange, self.caller
+        exchange, alarm = self.exchange, self.caller.alarm
         self.upstream = upstream
         upstream.user = self
         formats, budget_ms = exchange.sending(now)
-        head = (
-            self.request.unchanged()
-            if exchange.policy.observe
-            else self.request.with_budget(formats, budget_ms)
-        )
+        head = self.request.forwarded(formats, budget_ms)
         if self._body_copy:
             upstream.send(head + self._body_copy)
             self._trim_copy()
         else:
             upstream.send(head)
-        if exchange.due_at < caller.alarm.rings_at:
-            caller.alarm.ring_by(exchange.due_at)
+        if exchange.due_at < alarm.rings_at:
+            alarm.ring_by(exchange.due_at)
         if self._request_body is not None:
             self.steer()
 
     def _trim_copy(self) -> None:
         if self._body_copy is not None and len(self._body_copy) > MOST_RESENT_BYTES:
             self._body_copy = None
+
+    @property
+    def _awaits_continue(self) -> bool:
+        return self.request.shape.expects_continue and not self._continued
 
     def steer(self) -> None:
         """Read from each side only as fast as the other takes it, and note who is holding things up."""
@@ -200,106 +212,94 @@ class Relay:
         caller.read(not (caller.queued or (uploading and stalled)))
         if upstream is not None:
             upstream.read(not caller.blocked)
-        in_tunnel = self._reply is not None and self._reply.tunnel
-        owes_body = uploading and not (stalled or self.request.expects_continue or in_tunnel)
+        owes_body = uploading and not (stalled or self._awaits_continue or self._tunnel)
         self.exchange.wait_on_caller(caller.blocked or owes_body, monotonic())
 
     # From the upstream
 
-    def reply_data(self, data: bytes) -> None:
+    def reply_data(self, upstream: UpstreamConnection, data: bytes) -> None:
         now = monotonic()
-        reply = self._reply
         try:
-            if reply is None:
-                reply, data = self._take_head(data)
-                if reply is None:
-                    return
-                self._reply_began(reply, now)
-            elif self._reply_body.done:
+            if self._reply is not None:
+                self._take_body(self._reply, data, now)
                 return
-            data, surplus = self._reply_body.feed(data)
+            if not upstream.written:  # these bytes were on their way before the request was
+                self.upstream_closed(broken=True)
+                return
+            self._body_copy = None
+            while True:
+                head, data = upstream.heads.take(data, self.caller.gateway.limits.head_bytes)
+                if head is None:
+                    return
+                reply, head, length = parse_reply(head, self.request.shape.asks)
+                if not reply.interim:
+                    break
+                self._pass_interim(reply, head)
+            self.exchange.reply_began(reply.open_ended, now)
+            if length == len(data) and self._request_body is None:
+                self._pass_head(reply, head, data)
+                self._finish(reply.reusable, now)
+            else:
+                self._expect_body(reply, head, length)
+                self._take_body(reply, data, now)
         except BadMessage as fault:
             self._fail(Cause.BAD_RESPONSE, str(fault))
-            return
-        if surplus:
-            reply.reusable = False
-        self._pass_on(reply, data, now)
 
-    def _take_head(self, data: bytes) -> tuple[ReplyHead | None, bytes]:
-        """Relay interim replies. Return the final one, if it is there, and the bytes after it."""
-        upstream, request = self.upstream, self.request
-        assert upstream is not None
-        if not upstream.written:  # these bytes were on their way before the request was
-            self.upstream_closed(broken=True)
-            return None, b""
-        self._body_copy = None
-        while True:
-            head, data = upstream.heads.take(data, self.caller.gateway.limits.head_bytes)
-            if head is None:
-                return None, b""
-            reply = parse_reply(head, request)
-            if reply.status >= 200 or reply.tunnel:
-                return reply, data
-            if not request.http10:
-                self.caller.send(reply.interim())
-            if reply.status == 100:
-                request.expects_continue = False
-            self.steer()
+    def _pass_interim(self, reply: ReplyShape, head: bytes) -> None:
+        if not self.request.shape.asks.http10:
+            self.caller.send(head + b"\r\n\r\n")
+        self._continued = self._continued or reply.status == 100
+        self.steer()
 
-    def _reply_began(self, reply: ReplyHead, now: float) -> None:
-        self._reply = reply
-        length, request = reply.length, self.request
-        if self.exchange.reply_began(reply.event_stream or reply.tunnel, now):
-            self.caller.alarm.ring_by(self.exchange.due_at)
-        elif 0 <= length <= MOST_HELD_BYTES and not reply.tunnel:
+    def _pass_head(self, reply: ReplyShape, head: bytes, body: bytes) -> None:
+        caller = self.caller
+        if caller.gateway.draining:
+            self._keep_alive = False
+        self.exchange.status = reply.status
+        caller.send(head + (reply.staying if self._keep_alive else reply.closing) + body)
+
+    def _expect_body(self, reply: ReplyShape, head: bytes, length: int) -> None:
+        exchange = self.exchange
+        self._reply, self._reply_head, self._tunnel = reply, head, reply.tunnel
+        self._reply_body = reply.body(length, self._head_limit)
+        self._reusable = reply.reusable and self._request_body is None
+        if reply.ends_by_close:
+            self._keep_alive = False
+        if exchange.phase is STREAM:
+            self.caller.alarm.ring_by(exchange.due_at)
+        elif 0 <= length <= MOST_HELD_BYTES:
             self._held = b""
-
-        if length >= 0 and not reply.tunnel:
-            self._reply_body = Sized(length)
-        elif length == CHUNKED and not reply.tunnel:
-            self._reply_body = Chunked(self.caller.gateway.limits.head_bytes, unwrap=request.http10)
-            self._keep_alive = self._keep_alive and not request.http10
-        elif reply.tunnel or reply.coded or request.http10:
-            self._reply_body = Body()
-            self._keep_alive = reply.reusable = False
-        else:
-            self._reply_body = Rechunked()
-            reply.rechunk()
-
-        if self._request_body is not None:
-            reply.reusable = False
-            if not reply.tunnel and (reply.status >= 300 or request.expects_continue):
-                self._keep_alive = self._wants_upload = False
-        elif reply.tunnel and not self.exchange.caller_left:
-            self._open_tunnel()
+        if reply.tunnel:
+            if self._request_body is None and not exchange.caller_left:
+                self._open_tunnel()
+        elif self._request_body is not None and (reply.status >= 300 or self._awaits_continue):
+            self._keep_alive = self._wants_upload = False
 
     def _open_tunnel(self) -> None:
         self._request_body = Body()
         early, self.caller.queued = self.caller.queued, b""
         self.request_data(early)
 
-    def _pass_on(self, reply: ReplyHead, data: bytes, now: float) -> None:
-        exchange, caller, done = self.exchange, self.caller, self._reply_body.done
-        if not exchange.status:
-            if self._held is not None:
-                self._held = data = self._held + data
-                if not done:
-                    return
-            if caller.gateway.draining:
-                self._keep_alive = False
-            exchange.status = reply.status
-            data = reply.final(self._keep_alive, self.request.http10) + data
-        caller.send(data)
-        if done and (self._request_body is None or not self._wants_upload or exchange.caller_left):
-            self._finish(reply, now)
+    def _take_body(self, reply: ReplyShape, data: bytes, now: float) -> None:
+        exchange, body = self.exchange, self._reply_body
+        if body.done:
+            return
+        data, surplus = body.feed(data)
+        if exchange.status:
+            self.caller.send(data)
+        elif self._held is None or body.done:
+            self._pass_head(reply, self._reply_head, (self._held or b"") + data)
+        else:
+            self._held += data
+        if body.done and (self._request_body is None or not self._wants_upload or exchange.caller_left):
+            self._finish(self._reusable and not surplus, now)
             return
         exchange.moved(now)
-        if caller.blocked:
+        if self.caller.blocked:
             self.steer()
 
     def upstream_closed(self, broken: bool) -> None:
-        now = monotonic()
-        reply, upstream = self._reply, self.upstream
+        now, reply, upstream = monotonic(), self._reply, self.upstream
         assert upstream is not None
         if reply is None:
             if self._body_copy is None or not self.exchange.may_resend(upstream.written, now):
@@ -309,7 +309,6 @@ class Relay:
             upstream.drop()
             self._connect(now)
             return
-        reply.reusable = False
         body = self._reply_body
         if not body.done:
             last = body.at_close()
@@ -319,17 +318,16 @@ class Relay:
                 return
             body.done = True
             self.caller.send(last)
-        if reply.tunnel and not broken and self._request_body is not None:
+        if self._tunnel and not broken and self._request_body is not None:
             self.caller.end_writing()
         else:
-            self._finish(reply, now)
+            self._finish(False, now)
 
     # The exits
 
     def expire(self, now: float) -> bool:
         """The exchange is due. Return whether that ended it."""
-        upstream = self.upstream
-        stalled = upstream is not None and upstream.unsent_bytes() > 0
+        stalled = self.upstream is not None and self.upstream.unsent_bytes() > 0
         failure = self.exchange.expire(now, stalled)
         if failure is not None:
             self._end_with(failure)
@@ -355,54 +353,43 @@ class Relay:
     def _fail(self, cause: Cause, why: str = "") -> None:
         self._end_with(self.exchange.fail(cause, monotonic(), why))
 
-    def _finish(self, reply: ReplyHead, now: float) -> None:
+    def _finish(self, reusable: bool, now: float) -> None:
         upstream, exchange = self.upstream, self.exchange
         assert upstream is not None
         exchange.finish(now)
         upstream.user = None
-        whole = self._request_body is None
-        if not whole:
+        if self._request_body is not None:
+            self._keep_alive = False
             upstream.reset()
-        elif (
-            reply.reusable
-            and not exchange.caller_left
-            and not (self.request.length and upstream.unsent_bytes())
-        ):
-            if not upstream.reading:
-                upstream.read(True)
+        elif reusable and not (exchange.caller_left or (self.request.length and upstream.unsent_bytes())):
             upstream.pool.give_back(upstream, now)
         else:
             upstream.close(UPSTREAM_CLOSE_S)
-        self.caller.relay_ended(whole and self._keep_alive, now)
+        self.caller.relay_ended(self._keep_alive, now)
 
     def _end_with(self, failure: Failure) -> None:
-        caller, upstream = self.caller, self.upstream
-        whole = self._request_body is None
+        caller, upstream, whole = self.caller, self.upstream, self._request_body is None
         if self._dial is not None:
             self._dial.cancel()
             self._dial = None
         if upstream is not None:
             upstream.user = None
             if self.exchange.phase is WATCHED:
-                watch_for_late_reply(self.exchange, self.request, upstream, caller.gateway.limits.head_bytes)
+                watch_for_late_reply(self.exchange, self.request.shape.asks, upstream, self._head_limit)
             elif whole and not upstream.unsent_bytes():
                 upstream.drop()
             else:
                 upstream.reset()
 
-        now = monotonic()
-        if self._reply is not None and self._reply_body.done:  # only the upload was left
-            caller.relay_ended(False, now)
-        elif failure.cut:
+        if failure.cut and not self._answered:
             caller.cut()
-        elif failure.cause is Cause.CALLER_GONE:
-            caller.relay_ended(False, now)
+        elif failure.cut or failure.cause is Cause.CALLER_GONE:
+            caller.relay_ended(False, monotonic())
         else:
-            keep_alive = (
+            stay = (
                 self._keep_alive
                 and whole
-                and failure.cause not in _CLOSING_CAUSES
-                and not caller.gateway.draining
+                and not (failure.cause in _CLOSING_CAUSES or caller.gateway.draining)
             )
-            caller.send(render_failure(failure, self.request, keep_alive))
-            caller.relay_ended(keep_alive, now)
+            caller.send(render_failure(failure, self.request, stay))
+            caller.relay_ended(stay, monotonic())

@@ -1,123 +1,140 @@
 """A reply's head: how its body ends, and the head that the caller gets. Also the sidecar's own replies."""
 
 import re
+from collections.abc import Hashable
+
+from msgspec import Struct
 
 from sidecar.core.failure import LONGEST_ECHO_BYTES, Failure
-from sidecar.http1.fields import (
-    CHUNKED,
-    CONTENT_LENGTH,
-    TRANSFER_ENCODING,
-    UNSTATED,
-    UPGRADE,
-    BadMessage,
-    fault_in,
-    members_at,
-    split_fields,
-    splitter,
-    take_out,
-    tolerate,
-)
-from sidecar.http1.requests import RequestHead
+from sidecar.http1.bodies import Body, Chunked, Rechunked, Sized
+from sidecar.http1.heads import NOT_HTTP, BadMessage, HeadReader
+from sidecar.http1.layout import CHUNKED, UNSTATED, Layout, length_in, remember, remove_plain_lines, splitter
+from sidecar.http1.requests import Asks, RequestHead
 
-STATUS_LINE = re.compile(rb"HTTP/1\.([0-9]) ([1-9][0-9][0-9])[ \r\n]")
-
-_CONTENT_TYPE = b"\r\ncontent-type"
-_PATTERN = splitter((), rb"content-type:[ \t]*text/event-stream\b")
+_STATUS_LINE = re.compile(rb"HTTP/1\.([0-9]) ([1-9][0-9][0-9])(?![^ \r\n])")
+_PATTERN = splitter((), (), rb"content-type:[ \t]*text/event-stream\b", rb"content-length: 0(?![^\r])")
 _LINE_BREAK = re.compile(rb"\r?\n")
 _FOLD = re.compile(rb"\r\n[ \t]+")
-_SPACE_BEFORE_COLON = re.compile(rb"(\r\n[^:\s]+)[ \t]+:")
+_SPACE_BEFORE_COLON = re.compile(rb"(\r\n[^:\s]++)[ \t]++:")
+
+CLOSING = b"\r\nConnection: close\r\n\r\n"
 
 
-def _ending(keep_alive: bool, http10: bool) -> bytes:
-    if not keep_alive:
-        return b"\r\nConnection: close\r\n\r\n"
-    return b"\r\nConnection: keep-alive\r\n\r\n" if http10 else b"\r\n\r\n"
+def _staying(asks: Asks) -> bytes:
+    return b"\r\nConnection: keep-alive\r\n\r\n" if asks.http10 else b"\r\n\r\n"
 
 
-class ReplyHead:
-    __slots__ = ("status", "parts", "length", "reusable", "event_stream", "tunnel", "coded")
-
-    def __init__(self, status: int, parts: list[bytes], length: int, reusable: bool) -> None:
-        self.status = status
-        self.parts = parts
-        self.length = length  # of the body that follows, or CHUNKED, or UNSTATED if a close ends it
-        self.reusable = reusable
-        self.event_stream = False
-        self.tunnel = False
-        self.coded = False  # it has a transfer coding other than chunked
-
-    def rechunk(self) -> None:
-        self.parts.append(b"\r\nTransfer-Encoding: chunked")
-
-    def interim(self) -> bytes:
-        return b"".join(self.parts) + b"\r\n\r\n"
-
-    def final(self, keep_alive: bool, http10: bool) -> bytes:
-        if self.tunnel:
-            return b"".join(self.parts) + (
-                b"\r\nConnection: Upgrade\r\n\r\n" if self.status == 101 else b"\r\n\r\n"
-            )
-        return b"".join(self.parts) + _ending(keep_alive, http10)
+def _mend(head: bytes) -> bytes:
+    """A proxy is to mend these in a reply: RFC 9112, 2.2, 5.1 and 5.2."""
+    return _SPACE_BEFORE_COLON.sub(rb"\1:", _FOLD.sub(b" ", _LINE_BREAK.sub(b"\r\n", head)))
 
 
-def parse_reply(head: bytes, request: RequestHead) -> ReplyHead:
-    line = STATUS_LINE.match(head)
-    if line is None:
-        raise BadMessage("it does not begin like HTTP/1.1")
-    minor, status_digits = line.groups()
-    if fault_in(head):
-        # A proxy is to mend these in a reply: RFC 9112, 2.2, 5.1 and 5.2.
-        head = tolerate(_SPACE_BEFORE_COLON.sub(rb"\1:", _FOLD.sub(b" ", _LINE_BREAK.sub(b"\r\n", head))))
-    parts, length, options, found = split_fields(head, _PATTERN)
+def reply_reader() -> HeadReader:
+    return HeadReader(_STATUS_LINE, _mend)
 
-    status = int(status_digits)
-    reply = ReplyHead(status, parts, length, b"close" not in options)
-    if minor != b"1":
+
+class ReplyShape(Struct, frozen=True, kw_only=True):
+    status: int
+    interim: bool
+    tunnel: bool
+    open_ended: bool  # an event stream or a tunnel
+    reusable: bool  # whether the upstream's connection can carry another request
+    ends_by_close: bool  # for the caller, whose connection then cannot
+    # The end of the head, if the caller's connection is to stay open, and if not.
+    staying: bytes
+    closing: bytes
+    length: int  # or CHUNKED or UNSTATED, unless there is a `length_at`
+    length_at: int
+    dropped: tuple[int, ...]
+    # For the few replies that need more than that.
+    rewritten: bool
+    added: bytes
+    named_by_connection: frozenset[bytes]
+
+    def body(self, length: int, trailer_limit: int) -> Body:
+        if length >= 0:
+            return Sized(length)
+        if length == CHUNKED:
+            return Chunked(trailer_limit, unwrap=self.ends_by_close)
+        return Body() if self.ends_by_close else Rechunked()
+
+
+_shapes: dict[Hashable, ReplyShape] = {}
+
+
+def parse_reply(head: bytes, asks: Asks) -> tuple[ReplyShape, bytes, int]:
+    """Return its shape, the head to forward without its end, and the length of its body."""
+    parts = _PATTERN.split(head)
+    marks = b"".join(parts[1::3])
+    key = head[:13], marks, asks
+    shape = _shapes.get(key) or remember(_shapes, key, marks, _shape_of(*key))
+    for index in shape.dropped:
+        parts[index] = b""
+    if shape.rewritten:
+        remove_plain_lines(parts, shape.named_by_connection)
         parts[0] = b"HTTP/1.1" + parts[0][8:]
-        reply.reusable = reply.reusable and b"keep-alive" in options and TRANSFER_ENCODING not in found
-    if found:
-        _apply_fields(reply, found, request)
-    if status < 200 or status == 204 or status == 304 or request.method in (b"HEAD", b"CONNECT"):
-        _apply_lack_of_body(reply, request)
-    return reply
+        parts.append(shape.added)
+    return shape, b"".join(parts), length_in(parts[shape.length_at]) if shape.length_at else shape.length
 
 
-def _apply_fields(reply: ReplyHead, found: dict[bytes, list[int]], request: RequestHead) -> None:
-    parts = reply.parts
-    reply.event_stream = _CONTENT_TYPE in found
-    if UPGRADE in found and reply.status not in (101, 426):
-        take_out(parts, found[UPGRADE])
-    if indexes := found.get(TRANSFER_ENCODING):
-        codings = [coding for coding in members_at(parts, indexes) if coding != b"identity"]
-        if reply.length != UNSTATED or b"chunked" in codings[:-1]:
-            raise BadMessage("its Transfer-Encoding leaves the end of its body unknown")
-        if codings[-1:] == [b"chunked"]:
-            reply.length = CHUNKED
-        reply.coded = codings not in ([], [b"chunked"])
-        if request.http10 and reply.coded:
-            raise BadMessage("its Transfer-Encoding is one that an HTTP/1.0 caller cannot read")
-        if request.http10 or not codings:
-            take_out(parts, indexes)
-
-
-def _apply_lack_of_body(reply: ReplyHead, request: RequestHead) -> None:
-    """RFC 9112, 6.3."""
-    status = reply.status
-    if status == 101 and not request.upgrade:
+def _shape_of(beginning: bytes, marks: bytes, asks: Asks) -> ReplyShape:
+    line = _STATUS_LINE.match(beginning)
+    if line is None:
+        raise BadMessage(NOT_HTTP)
+    layout, http10, status = Layout(marks), line[1] == b"0", int(line[2])
+    if status == 101 and not asks.upgrade:
         raise BadMessage("it switched protocols unasked")
-    if status == 101 or (request.method == b"CONNECT" and 200 <= status < 300):
-        reply.tunnel = True
-    elif status < 200 or status in (204, 304) or request.method == b"HEAD":
-        if reply.length not in (0, UNSTATED):
-            reply.reusable = False  # a careless server sends that body, and the next caller would get it
-            if status < 200 or status == 204:
-                framing = (CONTENT_LENGTH + b":", TRANSFER_ENCODING + b":")
-                reply.parts = [part for part in reply.parts if not part.lower().startswith(framing)]
-        reply.length = 0
+    if status not in (101, 426):
+        layout.drop(b"upgrade")
+    tunnel = status == 101 or (asks.connect and 200 <= status < 300)
+    bodiless = not tunnel and (status < 200 or status in (204, 304) or asks.head_only)  # RFC 9112, 6.3
+
+    codings = [coding for coding in layout.members(b"transfer-encoding") if coding != b"identity"]
+    coded = codings not in ([], [b"chunked"])
+    if (codings and b"content-length" in layout) or b"chunked" in codings[:-1]:
+        raise BadMessage("its Transfer-Encoding leaves the end of its body unknown")
+    if coded and asks.http10:
+        raise BadMessage("its Transfer-Encoding is one that an HTTP/1.0 caller cannot read")
+    if asks.http10 or not codings:
+        layout.drop(b"transfer-encoding")
+
+    reusable = b"close" not in layout.options and (
+        not http10 or (b"keep-alive" in layout.options and not codings)
+    )
+    length, length_at, added = 0, layout.last_value_at(b"content-length"), b""
+    empty = layout.members(b"content-length") == [b"0"]
+    if bodiless and (codings or (length_at and not empty)):
+        reusable = False  # a careless server sends that body, and the next caller would get it
+        if status < 200 or status == 204:
+            layout.drop(b"content-length", b"transfer-encoding")
+    if tunnel or bodiless or empty:
+        length, length_at = UNSTATED if tunnel else 0, 0
+    elif not length_at:
+        length = CHUNKED if codings[-1:] == [b"chunked"] else UNSTATED
+    ends_by_close = tunnel or (length < 0 and asks.http10) or (length == UNSTATED and coded)
+    if length == UNSTATED and not ends_by_close:
+        added = b"\r\nTransfer-Encoding: chunked"
+
+    return ReplyShape(
+        status=status,
+        interim=status < 200 and not tunnel,
+        tunnel=tunnel,
+        open_ended=tunnel or b"content-type" in layout,
+        reusable=reusable and length != UNSTATED,
+        ends_by_close=ends_by_close,
+        staying=_staying(asks),
+        closing=b"\r\nConnection: Upgrade\r\n\r\n" if status == 101 else b"\r\n\r\n" if tunnel else CLOSING,
+        length=length,
+        length_at=length_at,
+        dropped=tuple(layout.dropped),
+        rewritten=bool(added or layout.named_by_connection or line[1] != b"1"),
+        added=added,
+        named_by_connection=layout.named_by_connection,
+    )
 
 
 def render_failure(failure: Failure, request: RequestHead, keep_alive: bool) -> bytes:
-    problem, body = failure.problem, failure.body()
+    problem, body, asks = failure.problem, failure.body(), request.shape.asks
     head = (
         b"HTTP/1.1 %d %s\r\nContent-Type: application/problem+json\r\nContent-Length: %d\r\n"
         b"Proxy-Status: %s\r\nX-Request-Id: %s\r\nCache-Control: no-store"
@@ -128,4 +145,4 @@ def render_failure(failure: Failure, request: RequestHead, keep_alive: bool) -> 
         failure.proxy_status(),
         request.request_id[:LONGEST_ECHO_BYTES],
     )
-    return head + _ending(keep_alive, request.http10) + (b"" if request.method == b"HEAD" else body)
+    return head + (_staying(asks) if keep_alive else CLOSING) + (b"" if asks.head_only else body)

@@ -1,171 +1,165 @@
 """A request's head: what it asks for, and the head that the upstream gets."""
 
 import re
+from collections.abc import Hashable
 
-from sidecar.core.deadline_headers import HeaderFormat
+from msgspec import Struct
+
+from sidecar.core.deadline_headers import Formats
 from sidecar.core.request_ids import new_request_id
-from sidecar.http1.fields import (
-    CHUNKED,
-    TOKEN,
-    TRANSFER_ENCODING,
-    UNSTATED,
-    UPGRADE,
-    BadMessage,
-    fault_in,
-    members_at,
-    split_fields,
-    splitter,
-    take_out,
-    tolerate,
-    value_of,
-)
+from sidecar.http1.heads import NOT_HTTP, TOKEN, BadMessage, HeadReader
+from sidecar.http1.layout import CHUNKED, Layout, length_in, remember, remove_plain_lines, splitter
 
 # Any method and any target, such as raw UTF-8: the service decides what it accepts.
-REQUEST_LINE = re.compile(rb"(%s) ([!-~\x80-\xff]+) HTTP/1\.([0-9])\r?\n" % TOKEN)
-
-_HOST = b"\r\nhost"
-_EXPECT = b"\r\nexpect"
-_TE = b"\r\nte"
-_AUTHORIZATION = b"\r\nauthorization"
-_REQUEST_ID = b"\r\nx-request-id"
-_FORWARDED_FOR = b"\r\nx-forwarded-for"
+_REQUEST_LINE = re.compile(rb"(%s) ([!-~\x80-\xff]++) HTTP/1\.([0-9])(?![^\r\n])" % TOKEN)
 
 
-class RequestHead:
-    __slots__ = (
-        *("method", "target", "request_id", "parts", "length", "http10", "keep_alive"),
-        *("expects_continue", "upgrade", "private", "deadline_fields", "_deadline_indexes"),
-    )
+def _mend(head: bytes) -> bytes:
+    """Bare line feeds throughout are fine. A mixture is not: a proxy before us may have seen other fields."""
+    return head if b"\r" in head else head.replace(b"\n", b"\r\n")
 
-    def __init__(self, method: bytes, target: bytes, parts: list[bytes]) -> None:
-        self.method = method
-        self.target = target
-        self.parts = parts
-        self.request_id = b""
-        self.length = 0  # of the body, or CHUNKED
-        self.http10 = False
-        self.keep_alive = True
-        self.expects_continue = False
-        self.upgrade = False
-        self.private = False  # it authenticates its connection, which no other caller may then use
-        self.deadline_fields: list[tuple[bytes, bytes]] | None = None
-        self._deadline_indexes: list[int] | None = None
+
+def request_reader() -> HeadReader:
+    return HeadReader(_REQUEST_LINE, _mend)
+
+
+class Asks(Struct, frozen=True, cache_hash=True):
+    """What of a request decides how its reply is framed."""
+
+    head_only: bool = False
+    connect: bool = False
+    upgrade: bool = False
+    http10: bool = False
+
+
+class RequestShape(Struct, frozen=True, kw_only=True):
+    asks: Asks = Asks()
+    keep_alive: bool = False
+    expects_continue: bool = False
+    private: bool = False  # it authenticates its connection, which no other caller may then use
+    length: int = 0  # or CHUNKED, unless there is a `length_at`
+    # Places among the parts. 0 means none.
+    length_at: int = 0
+    request_id_at: int = 0
+    forwarded_for_at: int = 0
+    deadlines_at: tuple[tuple[bytes, int], ...] = ()
+    dropped: tuple[int, ...] = ()
+    # For the few requests that need more than that.
+    rewritten: bool = False
+    added: bytes = b""
+    named_by_connection: frozenset[bytes] = frozenset()
+
+
+class RequestHead(Struct, gc=False):
+    method: bytes
+    target: bytes
+    request_id: bytes
+    shape: RequestShape
+    parts: list[bytes]
+    length: int  # of the body, or CHUNKED
 
     @classmethod
     def unreadable(cls) -> "RequestHead":
         """Stands for a request that is refused before its head is known."""
-        request = cls(b"", b"", [])
-        request.request_id = new_request_id()
-        return request
+        return cls(b"", b"", new_request_id(), RequestShape(), [], 0)
 
     def values(self, name: bytes) -> list[bytes]:
         fields = (line.partition(b":") for line in b"".join(self.parts).split(b"\r\n")[1:])
         return [value.strip(b" \t") for sent_name, _, value in fields if sent_name.lower() == name]
 
-    def note_deadline(self, name: bytes, indexes: list[int]) -> None:
-        fields = [(name, value_of(self.parts[index])) for index in indexes]
-        self.deadline_fields = (self.deadline_fields or []) + fields
-        self._deadline_indexes = (self._deadline_indexes or []) + indexes
+    def deadline_fields(self) -> list[tuple[bytes, bytes]]:
+        return [(name, self.parts[index].strip(b" \t")) for name, index in self.shape.deadlines_at]
 
-    def unchanged(self) -> bytes:
-        """The head to forward, with the caller's deadline headers as they came."""
-        return b"".join(self.parts) + b"\r\n\r\n"
-
-    def with_budget(self, formats: tuple[HeaderFormat, ...], budget_ms: int) -> bytes:
-        """The head to forward, with these deadline headers in place of the caller's."""
-        if self._deadline_indexes:
-            take_out(self.parts, self._deadline_indexes)
-        ending = b"\r\n\r\n"
-        for header in formats:
-            ending = b"\r\n%s: %s%s" % (header.name, header.write(budget_ms), ending)
-        return b"".join(self.parts) + ending
+    def forwarded(self, formats: Formats | None, budget_ms: int) -> bytes:
+        """The head, with these deadline headers in place of the caller's. None leaves the caller's alone."""
+        parts, ending = self.parts, b"\r\n\r\n"
+        if formats is not None:
+            for _, index in self.shape.deadlines_at:
+                parts[index - 1] = parts[index] = b""
+            for header in formats:
+                ending = b"\r\n%s: %s%s" % (header.name, header.write(budget_ms), ending)
+        return b"".join(parts) + ending
 
 
 class RequestParser:
     def __init__(self, deadline_names: tuple[bytes, ...], default_host: bytes) -> None:
         """`default_host` is for HTTP/1.0 requests that name none, since they go on as HTTP/1.1."""
+        self._deadline_names = deadline_names
         self._default_host = default_host
+        self._shapes: dict[Hashable, RequestShape] = {}
         self._pattern = splitter(
-            (_HOST, _EXPECT, _TE, _REQUEST_ID, _FORWARDED_FOR, *deadline_names),
+            (b"host", b"x-request-id", b"x-forwarded-for", *deadline_names),
+            (b"expect", b"te"),
             rb"authorization:[ \t]*(?:ntlm|negotiate)",
         )
 
     def parse(self, head: bytes, peer: bytes) -> RequestHead:
-        line = REQUEST_LINE.match(head)
+        line = _REQUEST_LINE.match(head)
         if line is None:
-            raise BadMessage("it does not begin like HTTP/1.1")
+            raise BadMessage(NOT_HTTP)
         method, target, minor = line.groups()
-        if fault_in(head):
-            # A mixture of line endings is ambiguous: a proxy before us may have seen other fields.
-            head = tolerate(head if b"\r" in head else head.replace(b"\n", b"\r\n"))
-        parts, length, options, found = split_fields(head, self._pattern)
+        parts = self._pattern.split(head)
+        marks = b"".join(parts[1::3])
+        key = method, minor, marks
+        shape = self._shapes.get(key) or remember(self._shapes, key, method + marks, self._shape_of(*key))
 
-        request = RequestHead(method, target, parts)
-        if length != UNSTATED:
-            request.length = length
-        if options:
-            request.keep_alive = b"close" not in options
-        hosts = found.pop(_HOST, ())
-        if len(hosts) > 1:
-            raise BadMessage("it has more than one Host")
-        if minor != b"1":
+        for index in shape.dropped:
+            parts[index] = b""
+        if shape.rewritten:
+            remove_plain_lines(parts, shape.named_by_connection)
             parts[0] = parts[0].replace(b" HTTP/1." + minor, b" HTTP/1.1", 1)
-            request.http10 = minor == b"0"
-            if request.http10 and b"keep-alive" not in options:
-                request.keep_alive = False
-            if not hosts:
-                parts.append(b"\r\nHost: " + self._default_host)
-        if _FORWARDED_FOR not in found:
-            parts.append(b"\r\nX-Forwarded-For: " + peer)
-        if found:
-            _apply_fields(request, found, options, peer)
-        if not request.request_id:
-            request.request_id = request_id = new_request_id()
-            parts.append(b"\r\nX-Request-Id: " + request_id)
-        return request
-
-
-def _apply_fields(
-    request: RequestHead, found: dict[bytes, list[int]], options: frozenset[bytes], peer: bytes
-) -> None:
-    parts = request.parts
-    for name, indexes in found.items():
-        if name == _REQUEST_ID:
-            request.request_id = value_of(parts[indexes[0]])
-            if not request.request_id:
-                take_out(parts, indexes)
-        elif name == _FORWARDED_FOR:
-            last = parts[indexes[-1]].rstrip(b" \t")
-            parts[indexes[-1]] = last + (b", " if value_of(last) else b" ") + peer
-        elif name == TRANSFER_ENCODING:
-            codings = members_at(parts, indexes)
-            if request.http10 or codings[-1:] != [b"chunked"] or b"chunked" in codings[:-1]:
-                raise BadMessage("its Transfer-Encoding leaves the end of its body unknown")  # RFC 9112, 6.1
-            request.length = CHUNKED
-        elif name == _EXPECT:
-            request.expects_continue = not request.http10 and b"100-continue" in members_at(parts, indexes)
-        elif name == _TE:
-            trailers = b"trailers" in members_at(parts, indexes)
-            take_out(parts, indexes)
-            if trailers:  # they are relayed, so the promise holds for this hop too
-                parts.append(b"\r\nTE: trailers")
-        elif name == UPGRADE:
-            _apply_upgrade(request, indexes, options)
-        elif name == _AUTHORIZATION:
-            request.private = True
+            parts.append(shape.added)
+        if shape.forwarded_for_at:
+            earlier = parts[shape.forwarded_for_at].rstrip(b" \t")
+            parts[shape.forwarded_for_at] = (earlier + b", " if earlier else b" ") + peer
         else:
-            request.note_deadline(name[2:], indexes)
+            parts += b"\r\nX-Forwarded-For: ", peer
+        if not shape.request_id_at:
+            request_id = new_request_id()
+            parts += b"\r\nX-Request-Id: ", request_id
+        elif not (request_id := parts[shape.request_id_at].strip(b" \t")):
+            request_id = new_request_id()
+            parts[shape.request_id_at] = b" " + request_id
+        length = length_in(parts[shape.length_at]) if shape.length_at else shape.length
+        return RequestHead(method, target, request_id, shape, parts, length)
 
+    def _shape_of(self, method: bytes, minor: bytes, marks: bytes) -> RequestShape:
+        layout, http10, added = Layout(marks), minor == b"0", b""
+        if len(layout.values_at(b"host")) > 1:
+            raise BadMessage("it has more than one Host")
+        if http10 and b"host" not in layout:
+            added += b"\r\nHost: " + self._default_host
 
-def _apply_upgrade(request: RequestHead, indexes: list[int], options: frozenset[bytes]) -> None:
-    """After an upgrade to HTTP/2, every later request would pass unseen, with no deadline."""
-    parts = request.parts
-    offers = members_at(parts, indexes)
-    others = [offer for offer in offers if offer not in (b"h2c", b"h2")]
-    request.upgrade = bool(others) and b"upgrade" in options and not request.http10
-    if not request.upgrade or others != offers:
-        take_out(parts, indexes)
-        if request.upgrade:
-            parts.append(b"\r\nUpgrade: " + b", ".join(others))
-    if request.upgrade:
-        parts.append(b"\r\nConnection: Upgrade")
+        chunked, codings = b"transfer-encoding" in layout, layout.members(b"transfer-encoding")
+        if chunked and (http10 or codings[-1:] != [b"chunked"] or b"chunked" in codings[:-1]):
+            raise BadMessage("its Transfer-Encoding leaves the end of its body unknown")  # RFC 9112, 6.1
+        layout.drop(b"te")
+        if b"trailers" in layout.members(b"te"):  # they are relayed, so the promise holds for this hop too
+            added += b"\r\nTE: trailers"
+
+        # After an upgrade to HTTP/2, every later request would pass unseen, with no deadline.
+        offers = layout.members(b"upgrade")
+        kept = [offer for offer in offers if offer not in (b"h2c", b"h2")]
+        upgrade = bool(kept) and b"upgrade" in layout.options and not http10
+        if not upgrade or kept != offers:
+            layout.drop(b"upgrade")
+        if upgrade:
+            added += (
+                b"" if kept == offers else b"\r\nUpgrade: " + b", ".join(kept)
+            ) + b"\r\nConnection: Upgrade"
+
+        return RequestShape(
+            asks=Asks(method == b"HEAD", method == b"CONNECT", upgrade, http10),
+            keep_alive=b"close" not in layout.options and (not http10 or b"keep-alive" in layout.options),
+            expects_continue=not http10 and b"100-continue" in layout.members(b"expect"),
+            private=b"authorization" in layout,
+            length=CHUNKED if chunked else 0,
+            length_at=layout.last_value_at(b"content-length"),
+            request_id_at=min(layout.values_at(b"x-request-id"), default=0),
+            forwarded_for_at=layout.last_value_at(b"x-forwarded-for"),
+            deadlines_at=tuple((name, at) for name in self._deadline_names for at in layout.values_at(name)),
+            dropped=tuple(layout.dropped),
+            rewritten=bool(added or layout.named_by_connection or minor != b"1"),
+            added=added,
+            named_by_connection=layout.named_by_connection,
+        )

@@ -5,8 +5,7 @@ import ssl
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
-from sidecar.http1.fields import HeadReader
-from sidecar.http1.replies import STATUS_LINE
+from sidecar.http1.replies import reply_reader
 from sidecar.net.link import Link
 from sidecar.net.tls import TlsSession
 
@@ -15,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class User(Protocol):
-    def reply_data(self, data: bytes) -> None: ...
+    def reply_data(self, upstream: "UpstreamConnection", data: bytes) -> None: ...
 
     def upstream_closed(self, broken: bool) -> None:
         """No more will come. `broken`: by a reset or an error, not by an orderly close."""
@@ -40,7 +39,7 @@ class UpstreamConnection(Link):
         super().__init__(tls)
         self.pool = pool
         self.user: User | None = None
-        self.heads = HeadReader(STATUS_LINE)
+        self.heads = reply_reader()
         self.retire_at = retire_at
         self.stale_at = retire_at
         self._made = made
@@ -64,7 +63,7 @@ class UpstreamConnection(Link):
                 self._ended(broken=True)
                 return
             try:
-                user.reply_data(data)
+                user.reply_data(self, data)
             except Exception as error:
                 user.crashed(error)
         if tls is not None and tls.ended:

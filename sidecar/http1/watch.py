@@ -3,18 +3,18 @@
 from time import monotonic
 
 from sidecar.core.exchange import Exchange
-from sidecar.http1.fields import BadMessage
+from sidecar.http1.heads import BadMessage
 from sidecar.http1.replies import parse_reply
-from sidecar.http1.requests import RequestHead
+from sidecar.http1.requests import Asks
 from sidecar.http1.upstream import UpstreamConnection
 from sidecar.net.alarm import Alarm
 from sidecar.telemetry.log import describe_crash
 
 
 def watch_for_late_reply(
-    exchange: Exchange, request: RequestHead, upstream: UpstreamConnection, head_limit: int
+    exchange: Exchange, asks: Asks, upstream: UpstreamConnection, head_limit: int
 ) -> None:
-    watch = _Watch(exchange, request, upstream, head_limit)
+    watch = _Watch(exchange, asks, upstream, head_limit)
     if not exchange.policy.grace_s:
         watch.give_up("grace")
         return
@@ -25,25 +25,23 @@ def watch_for_late_reply(
 
 
 class _Watch:
-    __slots__ = ("alarm", "_exchange", "_request", "_upstream", "_head_limit")
+    __slots__ = ("alarm", "_exchange", "_asks", "_upstream", "_head_limit")
 
-    def __init__(
-        self, exchange: Exchange, request: RequestHead, upstream: UpstreamConnection, head_limit: int
-    ) -> None:
+    def __init__(self, exchange: Exchange, asks: Asks, upstream: UpstreamConnection, head_limit: int) -> None:
         self.alarm = Alarm(lambda _: self.give_up("grace"))
         self._exchange = exchange
-        self._request = request
+        self._asks = asks
         self._upstream = upstream
         self._head_limit = head_limit
 
-    def reply_data(self, data: bytes) -> None:
+    def reply_data(self, upstream: UpstreamConnection, data: bytes) -> None:
         try:
             while True:
-                head, data = self._upstream.heads.take(data, self._head_limit)
+                head, data = upstream.heads.take(data, self._head_limit)
                 if head is None:
                     return
-                reply = parse_reply(head, self._request)
-                if reply.status >= 200 or reply.tunnel:
+                reply, _, _ = parse_reply(head, self._asks)
+                if not reply.interim:
                     break
         except BadMessage:
             self.give_up("bad_response")

@@ -1,0 +1,95 @@
+"""Starts servers on loopback, and reads what the kernel says that they cost."""
+
+import os
+import re
+import socket
+import subprocess
+import time
+import urllib.request
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from bench.setup import ROOT, WORK
+
+CORES = sorted(os.sched_getaffinity(0))
+PROXY_CORE, OTHER_CORE = CORES[-1], CORES[0]
+START_WITHIN_S = 20
+
+_given_ports: set[int] = set()
+
+
+def free_port() -> int:
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as sock:
+            port = sock.getsockname()[1]
+        if port not in _given_ports:
+            _given_ports.add(port)
+            return port
+
+
+def pinned(core: int, command: Sequence[object]) -> list[str]:
+    return ["taskset", "-c", str(core), *map(str, command)]
+
+
+class Server:
+    def __init__(self, name: str, command: Sequence[object], port: int, core: int) -> None:
+        self.name, self.port = name, port
+        self.admin_port = 0
+        self.config_path = WORK
+        log_path = WORK / f"{name}.log"
+        with log_path.open("wb") as log:
+            self.process = subprocess.Popen(pinned(core, command), stdout=log, stderr=log, cwd=ROOT)
+        self._proc = Path(f"/proc/{self.process.pid}")
+        gives_up_at = time.monotonic() + START_WITHIN_S
+        while True:
+            try:
+                socket.create_connection(("127.0.0.1", port), timeout=1).close()
+                return
+            except OSError:
+                if self.process.poll() is not None or time.monotonic() > gives_up_at:
+                    self.stop()
+                    raise SystemExit(f"{name} did not start:\n{log_path.read_text()[-2000:]}") from None
+                time.sleep(0.02)
+
+    def cpu_s(self) -> float:
+        """Of every thread, in user space and in the kernel."""
+        return sum(int(stat.read_text().split()[0]) for stat in self._proc.glob("task/*/schedstat")) / 1e9
+
+    def resident_bytes(self, field: str = "VmRSS") -> int:
+        return int(re.findall(rf"{field}:\s+(\d+)", (self._proc / "status").read_text())[0]) * 1024
+
+    def descriptors(self) -> int:
+        return len(os.listdir(self._proc / "fd"))
+
+    def scrape(self) -> str:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://127.0.0.1:{self.admin_port}/metrics", timeout=30) as reply:
+            return reply.read().decode()
+
+    def totals(self) -> dict[str, float]:
+        """The sidecar's metrics, summed by name, and by name with each `cause`, `code` and `result`."""
+        totals: dict[str, float] = defaultdict(float)
+        for name, labels, value in re.findall(r"^sidecar_(\w+)(\{.*\})? (\S+)$", self.scrape(), re.MULTILINE):
+            totals[name] += float(value)
+            for label in re.findall(r'(?:cause|code|result)="(\w+)"', labels):
+                totals[f"{name}:{label}"] += float(value)
+        return totals
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+@contextmanager
+def running(server: Server) -> Iterator[Server]:
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

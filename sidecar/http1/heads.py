@@ -1,0 +1,112 @@
+"""Finds where a head ends, and has llhttp judge its fields. What is forwarded is what was judged."""
+
+import re
+from collections.abc import Callable
+
+import httptools
+
+TOKEN = rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
+NOT_HTTP = "it does not begin like HTTP/1.1"
+
+_BEGINNING = re.compile(TOKEN[:-1])
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+_LENGTH_LINE = re.compile(rb"\r\ncontent-length:([^\r]*)", re.IGNORECASE)
+_HARMLESS_CONTROLS = bytes([*range(1, 9), 11, 12, *range(14, 32), 127])
+_MASK_CONTROLS = bytes.maketrans(_HARMLESS_CONTROLS, b"?" * len(_HARMLESS_CONTROLS))
+
+
+class BadMessage(Exception):
+    """Its text is shown to the caller, so it never quotes the message."""
+
+
+class HeadTooLarge(BadMessage):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"its head is larger than {limit} bytes")
+
+
+def _new_judge() -> httptools.HttpResponseParser:
+    parser = httptools.HttpResponseParser(None)
+    parser.set_dangerous_leniencies(lenient_keep_alive=True)  # only so that it goes on after `close`
+    return parser
+
+
+_judge = _new_judge()
+
+
+def fault_in(head: bytes) -> str | None:
+    """What llhttp finds wrong with the fields of a head, given without its blank line.
+
+    The start line is passed off as the reason phrase of a 304. That reply has no body, so one parser
+    serves every head, and llhttp's narrow views on methods and targets play no part.
+    """
+    global _judge
+    try:
+        _judge.feed_data(b"HTTP/1.1 304 " + head + b"\r\n\r\n")
+    except httptools.HttpParserError as error:
+        _judge = _new_judge()
+        return str(error)
+    return None
+
+
+def _with_one_length(head: bytes) -> bytes:
+    """A length that is only repeated is not ambiguous (RFC 9110, 8.6)."""
+    stated = [value.strip(b" \t") for line in _LENGTH_LINE.findall(head) for value in line.split(b",")]
+    if len(stated) < 2 or len(set(stated)) > 1:
+        return head
+    start, _, *others = _LENGTH_LINE.split(head)
+    return b"".join([start, b"\r\nContent-Length: ", stated[0], *others[::2]])
+
+
+class HeadReader:
+    """Collects bytes up to the blank line, in time linear in their number."""
+
+    __slots__ = ("partial", "_start_line", "_mend", "_start_line_seen")
+
+    def __init__(self, start_line: re.Pattern[bytes], mend: Callable[[bytes], bytes]) -> None:
+        """`mend` rewrites the sloppy forms that this side may send, before the head is judged."""
+        self.partial: bytearray | None = None
+        self._start_line = start_line
+        self._mend = mend
+        self._start_line_seen = False
+
+    def take(self, data: bytes, limit: int) -> tuple[bytes | None, bytes]:
+        """Return a valid head, without its blank line, and the bytes after it. None while it is not whole."""
+        if self.partial is None:
+            head, blank_line, rest = data.partition(b"\r\n\r\n")
+            if head and blank_line and len(head) + 4 <= limit and not fault_in(head):
+                return head, rest
+        return self._collect(data, limit)
+
+    def _collect(self, data: bytes, limit: int) -> tuple[bytes | None, bytes]:
+        if self.partial is None:
+            data = data.lstrip(b"\r\n")  # RFC 9112, 2.2
+            if not data:
+                return None, b""
+            self.partial = bytearray()
+            self._start_line_seen = False
+        partial = self.partial
+        searched = len(partial)
+        partial += data
+        if blank_line := _BLANK_LINE.search(partial, max(searched - 2, 0), limit):
+            self.partial = None
+            return self._judged(bytes(partial[: blank_line.end()])), bytes(partial[blank_line.end() :])
+        # Another protocol is told at once, and not left waiting for a blank line.
+        if not self._start_line_seen:
+            self._start_line_seen = partial.find(b"\n", searched, limit) >= 0
+            if not (self._start_line if self._start_line_seen else _BEGINNING).match(partial):
+                raise BadMessage(NOT_HTTP)
+        if len(partial) >= limit:
+            raise HeadTooLarge(limit)
+        return None, b""
+
+    def _judged(self, whole: bytes) -> bytes:
+        if not self._start_line.match(whole):
+            raise BadMessage(NOT_HTTP)
+        whole = self._mend(whole)
+        if not whole.endswith(b"\r\n\r\n"):
+            raise BadMessage("its lines do not all end alike")
+        head = _with_one_length(whole[:-4])
+        # llhttp refuses control bytes that a value may keep (RFC 9110, 5.5), and that services accept.
+        if fault := fault_in(head.translate(_MASK_CONTROLS)):
+            raise BadMessage(fault)
+        return head

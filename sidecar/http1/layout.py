@@ -1,0 +1,100 @@
+"""Splits a head around the few fields that matter here. The rest passes as it came.
+
+A split head is a list of parts: plain lines, a mark, a value, plain lines, a mark, a value, and so on.
+For a field whose value differs in every message (a length, an id), the mark is its name. For the others
+(Connection, Upgrade) it is the whole line, and the value is empty.
+
+So the marks hold everything that decides how a message is framed and forwarded, and real traffic has
+few arrangements of them. Each is thought through once, and the result, its shape, is remembered.
+"""
+
+import re
+from collections.abc import Hashable, Iterable
+from typing import TypeVar
+
+MOST_SHAPES = 1000
+LONGEST_REMEMBERED_MARKS = 1000
+
+# In place of a body's length.
+UNSTATED, CHUNKED = -1, -2
+
+_HOP_BY_HOP = (b"connection", b"keep-alive", b"proxy-connection", b"http2-settings")
+_Shape = TypeVar("_Shape")
+
+
+def splitter(varying: Iterable[bytes], steady: Iterable[bytes], *beginnings: bytes) -> re.Pattern[bytes]:
+    """For the fields of these names, those of framing and of the hop, and lines that begin like these patterns."""
+    marks = [
+        *beginnings,
+        *(re.escape(name) + b":" for name in (b"content-length", b"keep-alive", b"http2-settings", *varying)),
+        *(
+            name + rb":[^\r]*"
+            for name in (b"connection", b"proxy-connection", b"transfer-encoding", b"upgrade", *steady)
+        ),
+    ]
+    # The engine skips a branch that starts with a set of letters faster than one that ignores case.
+    by_initial: dict[bytes, list[bytes]] = {}
+    for mark in marks:
+        cut = 2 if mark.startswith(b"\\") else 1
+        by_initial.setdefault(mark[:cut], []).append(mark[cut:])
+    branches = [
+        b"[%s%s](?i:%s)" % (first, first.upper(), b"|".join(rest)) for first, rest in by_initial.items()
+    ]
+    return re.compile(rb"(\r\n(?:%s))([^\r]*)" % b"|".join(branches))
+
+
+def remember(shapes: dict[Hashable, _Shape], key: Hashable, marks: bytes, shape: _Shape) -> _Shape:
+    if len(marks) <= LONGEST_REMEMBERED_MARKS:
+        if len(shapes) == MOST_SHAPES:
+            shapes.clear()
+        shapes[key] = shape
+    return shape
+
+
+class Layout:
+    """The marks of a head, while its shape is worked out."""
+
+    def __init__(self, marks: bytes) -> None:
+        self._fields: dict[bytes, list[tuple[int, bytes]]] = {}
+        for position, mark in enumerate(marks.split(b"\r\n")[1:]):
+            name, _, value = mark.partition(b":")
+            self._fields.setdefault(name.lower(), []).append((3 * position + 2, value))
+        self.dropped: list[int] = []  # the parts that are not forwarded
+        self.options = frozenset(self.members(b"connection"))
+        # Connection can name only plain lines: it must not remove the framing or a deadline.
+        self.named_by_connection = self.options - {b"close", b"keep-alive", b"upgrade"}
+        self.drop(*_HOP_BY_HOP)
+
+    def __contains__(self, name: bytes) -> bool:
+        return name in self._fields
+
+    def values_at(self, name: bytes) -> list[int]:
+        """Where this field's values are among the parts."""
+        return [index for index, _ in self._fields.get(name, ())]
+
+    def last_value_at(self, name: bytes) -> int:
+        """0 if there is none."""
+        return max(self.values_at(name), default=0)
+
+    def members(self, name: bytes) -> list[bytes]:
+        """Of a list such as `keep-alive, Upgrade`, in lower case."""
+        members = (member for _, value in self._fields.get(name, ()) for member in value.lower().split(b","))
+        return [stripped for member in members if (stripped := member.strip(b" \t"))]
+
+    def drop(self, *names: bytes) -> None:
+        self.dropped += [
+            part for name in names for index in self.values_at(name) for part in (index - 1, index)
+        ]
+
+
+def remove_plain_lines(parts: list[bytes], names: frozenset[bytes]) -> None:
+    for index in range(0, len(parts), 3):
+        first, *lines = parts[index].split(b"\r\n")
+        parts[index] = b"\r\n".join(
+            [first, *(line for line in lines if line.partition(b":")[0].lower() not in names)]
+        )
+
+
+def length_in(value: bytes) -> int:
+    """llhttp has judged it, but allows more leading zeros than `int` does."""
+    return int(value if len(value) < 100 else value.strip()[-20:])
