@@ -15,8 +15,8 @@ from sidecar.config.errors import ConfigError
 from sidecar.config.reload import Reloader
 from sidecar.config.settings import Settings
 from sidecar.config.source import Source
-from sidecar.core.counts import Ledger
 from sidecar.core.lane import Lane, Pulse
+from sidecar.core.ledger import Ledger
 from sidecar.core.policy import Address
 from sidecar.core.watches import Watches
 from sidecar.http1.gateway import Gateway
@@ -121,9 +121,7 @@ class App:
         (self._hurried if self._stopping.is_set() else self._stopping).set()
 
     def _lane_for(self, settings: Settings) -> Lane:
-        series = {route.label: ("inbound", settings.service, route.label) for route in settings.routes.routes}
-        self._ledger.configure((series[route.label], route.policy) for route in settings.routes.routes)
-        return Lane(
+        lane = Lane(
             direction="inbound",
             service=settings.service,
             upstream_name=settings.service,
@@ -131,12 +129,13 @@ class App:
             connect_s=settings.upstream.connect_s,
             routes=settings.routes,
             deadline_headers=settings.deadline_headers,
-            counts={label: self._ledger.routes[key] for label, key in series.items()},
             pulse=self._pulse,
             watches=self._watches,
             emit=self._log.emit,
             access_log=settings.access_log,
         )
+        self._ledger.adopt([lane])
+        return lane
 
     def _apply(self, settings: Settings) -> None:
         self._settings = settings

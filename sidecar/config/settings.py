@@ -109,6 +109,7 @@ def _refine(policy: Policy, keys: PolicyKeys) -> Policy:
 def _build_routes(file: File, mistakes: Mistakes) -> RouteTable:
     default = _refine(Policy(), file)
     routes: dict[Pattern, Route] = {}
+    policies: dict[Policy, Policy] = {}  # one object for equal policies: it stays in the CPU's cache
     for key, value in (file.routes or {}).items():
         path = ("routes", key)
         keys = value if isinstance(value, RouteKeys) else RouteKeys(timeout_s=value)
@@ -125,7 +126,8 @@ def _build_routes(file: File, mistakes: Mistakes) -> RouteTable:
         if pattern in routes:
             mistakes.add(path, f"this means the same as {routes[pattern].key}: keep one")
         tidy_key = " ".join(key.split())
-        routes[pattern] = Route(keys.name or tidy_key, _refine(default, keys), tidy_key)
+        policy = _refine(default, keys)
+        routes[pattern] = Route(keys.name or tidy_key, policies.setdefault(policy, policy), tidy_key)
     return RouteTable(routes.items(), default)
 
 

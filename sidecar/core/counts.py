@@ -1,77 +1,84 @@
 """Plain numbers, cheap to add to. They become metrics only when scraped."""
 
+from array import array
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from math import inf
 
-from sidecar.core.causes import Cause
-from sidecar.core.policy import Policy
+from msgspec import Struct
 
 SECONDS_BOUNDS = (
     *(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
     *(1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, inf),
 )
 RATIO_BOUNDS = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0, inf)
-MOST_RETIRED_ROUTES = 1000
+
+# Places in a route's tally. Every request adds to these, so they lie side by side in one array:
+# as separate objects they cost 2 µs a request in cache misses, with 120 routes.
+BEGUN, _STATUS_200, _DURATION_TOTAL, _RATIO_TOTAL, _RATIOS = range(5)
+_DURATIONS = _RATIOS + len(RATIO_BOUNDS)
+_TALLY_SIZE = _DURATIONS + len(SECONDS_BOUNDS)
 
 
-class Histogram:
-    __slots__ = ("bounds", "buckets", "total")
-
-    def __init__(self, bounds: tuple[float, ...]) -> None:
-        self.bounds = bounds
-        self.buckets = [0] * len(bounds)
-        self.total = 0.0
-
-    def observe(self, value: float) -> None:
-        self.buckets[bisect_left(self.bounds, value)] += 1
-        self.total += value
+class Histogram(Struct):
+    bounds: Sequence[float]
+    buckets: Sequence[float]
+    total: float
 
 
 class RouteCounts:
+    __slots__ = (
+        *("tally", "_other_statuses", "timeouts", "failures", "ignored_headers", "timeout_s"),
+        *("watching", "abandoned", "late_replies", "_lateness", "_lateness_total_s"),
+    )
+
     def __init__(self) -> None:
-        self.begun = 0
-        self.watching = 0
-        self.abandoned = 0
-        self.requests: defaultdict[int, int] = defaultdict(int)  # by status
-        self.late_replies: defaultdict[int, int] = defaultdict(int)  # by status
+        self.tally = array("d", [0]) * _TALLY_SIZE
+        self._other_statuses: defaultdict[int, int] = defaultdict(int)
         self.timeouts: defaultdict[tuple[str, str, str], int] = defaultdict(int)  # by cause, source, mode
         self.failures: defaultdict[str, int] = defaultdict(int)  # by cause
         self.ignored_headers: defaultdict[str, int] = defaultdict(int)  # by configured name
-        self.duration = Histogram(SECONDS_BOUNDS)
-        self.lateness = Histogram(SECONDS_BOUNDS)
-        self.budget_used = Histogram(RATIO_BOUNDS)
         self.timeout_s: float | None = None  # None once the config no longer has the route
+        self.watching = 0
+        self.abandoned = 0
+        self.late_replies: defaultdict[int, int] = defaultdict(int)  # by status
+        self._lateness = [0] * len(SECONDS_BOUNDS)
+        self._lateness_total_s = 0.0
+
+    def count_request(self, status: int, duration_s: float, share_of_limit: float) -> None:
+        tally = self.tally
+        if status == 200:
+            tally[_STATUS_200] += 1.0
+        else:
+            self._other_statuses[status] += 1
+        tally[_DURATION_TOTAL] += duration_s
+        tally[_DURATIONS + bisect_left(SECONDS_BOUNDS, duration_s)] += 1.0
+        tally[_RATIO_TOTAL] += share_of_limit
+        tally[_RATIOS + bisect_left(RATIO_BOUNDS, share_of_limit)] += 1.0
+
+    def count_late_reply(self, status: int, late_s: float) -> None:
+        self.late_replies[status] += 1
+        self._lateness[bisect_left(SECONDS_BOUNDS, late_s)] += 1
+        self._lateness_total_s += late_s
+
+    @property
+    def requests(self) -> dict[int, int]:
+        """By status."""
+        return ({200: int(self.tally[_STATUS_200])} if self.tally[_STATUS_200] else {}) | self._other_statuses
 
     @property
     def in_flight(self) -> int:
-        return self.begun - sum(self.requests.values())
+        return int(self.tally[BEGUN]) - sum(self.requests.values())
 
-    def time(self, duration_s: float, share_of_limit: float) -> None:
-        self.duration.observe(duration_s)
-        self.budget_used.observe(share_of_limit)
+    @property
+    def duration(self) -> Histogram:
+        return Histogram(SECONDS_BOUNDS, self.tally[_DURATIONS:], self.tally[_DURATION_TOTAL])
 
+    @property
+    def budget_used(self) -> Histogram:
+        return Histogram(RATIO_BOUNDS, self.tally[_RATIOS:_DURATIONS], self.tally[_RATIO_TOTAL])
 
-# Direction, upstream and route: the labels of every per-route series.
-Series = tuple[str, str, str]
-
-
-class Ledger:
-    """Keeps each route's counts across reloads, even those of a route that was taken out."""
-
-    def __init__(self) -> None:
-        self.routes: dict[Series, RouteCounts] = {}
-
-    def configure(self, routes: Iterable[tuple[Series, Policy]]) -> None:
-        """Take the routes of a new config. Routes that share a name share their counts."""
-        current: dict[Series, RouteCounts] = {}
-        for counts in self.routes.values():
-            counts.timeout_s = None
-        for series, policy in routes:
-            counts = current[series] = current.get(series) or self.routes.get(series) or RouteCounts()
-            counts.timeout_s = max(policy.timeout_s, counts.timeout_s or 0.0)
-            # A series that is born at 1 hides its first timeout from rate() and from alerts.
-            counts.timeouts.setdefault((Cause.RESPONSE_TIMEOUT.label, policy.timeout_source, policy.mode), 0)
-        retired = [item for item in self.routes.items() if item[0] not in current]
-        self.routes = dict(retired[-MOST_RETIRED_ROUTES:]) | current
+    @property
+    def lateness(self) -> Histogram:
+        return Histogram(SECONDS_BOUNDS, self._lateness, self._lateness_total_s)

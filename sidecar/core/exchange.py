@@ -16,6 +16,7 @@ from math import inf
 
 from sidecar.core.caller_time import CallerTime
 from sidecar.core.causes import UNREACHABLE, Cause
+from sidecar.core.counts import BEGUN
 from sidecar.core.deadline_headers import X_DEADLINE_MS, Formats
 from sidecar.core.durations import whole_ms
 from sidecar.core.failure import Failure
@@ -64,8 +65,8 @@ class Exchange:
         self.request = request
         self.route = route
         self.policy = policy = route.policy
-        self.counts = counts = lane.counts[route.label]
-        counts.begun += 1
+        self.counts = counts = route.counts
+        counts.tally[BEGUN] += 1.0
         self.phase = ARRIVED
         self.status = 0  # of the final head, once it has gone to the caller
         self.sent = False  # whether the upstream may have seen any of the request
@@ -178,7 +179,7 @@ class Exchange:
         self.phase = BODY
         stream = self.policy.stream
         if stream is _ALWAYS or (open_ended and stream is not _NEVER):
-            self.counts.time(now - self.started_at, (now - self._limit_from_at) / self._limit_s)
+            self._to_head = now - self.started_at, (now - self._limit_from_at) / self._limit_s
             self.phase = STREAM
             if open_ended:
                 # A proxy before us wrote its header without knowing that the reply would have no end.
@@ -195,11 +196,13 @@ class Exchange:
 
     def finish(self, now: float) -> None:
         """The caller has been given the upstream's whole reply, or `fail` has given it another."""
-        counts = self.counts
-        if self.phase is not STREAM:
-            counts.time(now - self.started_at, (now - self._limit_from_at) / self._limit_s)
+        if self.phase is STREAM:  # timed to its head, which is what `timeout` covers
+            self.counts.count_request(self.status, *self._to_head)
+        else:
+            self.counts.count_request(
+                self.status, now - self.started_at, (now - self._limit_from_at) / self._limit_s
+            )
         self.phase = ENDED
-        counts.requests[self.status] += 1
         if self.lane.access_log:
             log_event(self, "request", now, {"status": self.status})
 
@@ -240,8 +243,7 @@ class Exchange:
         if self._stop_watching():
             late_s = now - self.deadline_at
             self.lane.pulse.answered_late()
-            self.counts.late_replies[status] += 1
-            self.counts.lateness.observe(late_s)
+            self.counts.count_late_reply(status, late_s)
             log_event(self, "late_reply", now, {"status": status, "late_ms": whole_ms(late_s)})
 
     def abandon(self, reason: str, now: float) -> None:

@@ -5,7 +5,6 @@ from math import inf
 
 from msgspec import Struct
 
-from sidecar.core.counts import RouteCounts
 from sidecar.core.deadline_headers import DeadlineHeaders
 from sidecar.core.routes import RouteTable
 from sidecar.core.watches import Watches
@@ -46,7 +45,6 @@ class Lane(Struct, frozen=True, kw_only=True):
     connect_s: float
     routes: RouteTable
     deadline_headers: DeadlineHeaders
-    counts: Mapping[str, RouteCounts]  # by the route's label
     pulse: Pulse
     watches: Watches
     emit: Emit

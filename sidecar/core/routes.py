@@ -1,10 +1,10 @@
 """Finds the most specific route for a request. The order of the routes never matters."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from functools import reduce
+from typing import Any, Protocol
 
-from msgspec import Struct
-
+from sidecar.core.counts import RouteCounts
 from sidecar.core.paths import query_of, segments_of
 from sidecar.core.policy import Policy
 from sidecar.core.route_keys import Kind, Pattern, Segment
@@ -23,20 +23,23 @@ class Request(Protocol):
         """The values of the header with this lower-case name."""
 
 
-class Route(Struct, frozen=True):
-    label: str
-    policy: Policy
-    key: str = ""
+class Route:
+    __slots__ = ("policy", "counts", "label", "key")
+
+    def __init__(self, label: str, policy: Policy, key: str = "") -> None:
+        self.policy = policy
+        self.counts = RouteCounts()
+        self.label = label
+        self.key = key
 
 
 class _Candidate:
-    __slots__ = ("route", "pattern", "methods", "conditional", "rank")
+    __slots__ = ("route", "pattern", "methods", "rank")
 
     def __init__(self, pattern: Pattern, route: Route) -> None:
         self.route = route
         self.pattern = pattern
-        self.methods = (b"GET", b"HEAD") if pattern.method == b"GET" else pattern.method and (pattern.method,)
-        self.conditional = bool(pattern.query or pattern.headers)
+        self.methods = {b"GET": (b"GET", b"HEAD"), None: ()}.get(pattern.method, (pattern.method,))
         self.rank = (
             [segment.kind for segment in pattern.segments],
             pattern.method is None,
@@ -46,7 +49,9 @@ class _Candidate:
             route.key,
         )
 
-    def conditions_hold(self, request: Request) -> bool:
+    def fits(self, request: Request) -> bool:
+        if self.methods and request.method not in self.methods:
+            return False
         query = query_of(request.target) if self.pattern.query else []
         return all(
             any(name == sent_name and value in (None, sent_value or b"") for sent_name, sent_value in query)
@@ -54,69 +59,86 @@ class _Candidate:
         ) and all(value in request.values(name) for name, value in self.pattern.headers)
 
 
+_EMPTY: dict[Any, Any] = {}  # shared and never changed, so that it stays in the CPU's cache
+
+
 class _Node:
     """The routes that share their first segments."""
 
-    __slots__ = ("literals", "partials", "parameter", "otherwise", "ending", "rest")
+    __slots__ = (
+        "literals",
+        "otherwise",
+        "by_method",
+        "any_method",
+        "partials",
+        "parameter",
+        "rest",
+        "ending",
+    )
 
     def __init__(self) -> None:
-        self.literals: dict[bytes, _Node] = {}
-        self.partials: dict[Segment, _Node] = {}
+        self.literals: dict[bytes, _Node] = _EMPTY
+        self.partials: dict[Segment, _Node] = _EMPTY
         self.parameter: _Node | None = None
-        self.otherwise: _Node | None = None  # where a segment that is no literal leads, without a search
-        self.ending: list[_Candidate] = []
-        self.rest: list[_Candidate] = []
+        self.rest: _Node | None = None
+        self.ending: list[_Candidate] = []  # the most specific first
+        # What is known without a search: where a segment that is no literal leads, and which route ends here.
+        self.otherwise: _Node | None = None
+        self.by_method: dict[bytes | None, Route | None] = _EMPTY
+        self.any_method: Route | None = None
 
-    def add(self, candidate: _Candidate) -> None:
-        node = self
-        for segment in candidate.pattern.segments:
-            if segment.kind is Kind.REST:
-                node.rest.append(candidate)
-                return
-            if segment.kind is Kind.LITERAL:
-                child = node.literals.setdefault(segment.texts[0], _Node())
-            elif segment.kind is Kind.PARTIAL:
-                child = node.partials.setdefault(segment, _Node())
-            else:
-                child = node.parameter = node.parameter or _Node()
-            node.otherwise = _DEAD_END if node.partials else node.parameter
-            node = child
-        node.ending.append(candidate)
+    def child(self, segment: Segment) -> "_Node":
+        if segment.kind is Kind.LITERAL:
+            self.literals = self.literals or {}
+            return self.literals.setdefault(segment.texts[0], _Node())
+        if segment.kind is Kind.PARTIAL:
+            self.partials = self.partials or {}
+            child = self.partials.setdefault(segment, _Node())
+        elif segment.kind is Kind.PARAMETER:
+            child = self.parameter = self.parameter or _Node()
+        else:
+            child = self.rest = self.rest or _Node()
+        self.otherwise = _DEAD_END if self.partials else self.parameter
+        return child
+
+    def end(self, candidate: _Candidate) -> None:
+        """Called with the most specific first."""
+        sure = None if candidate.pattern.query or candidate.pattern.headers else candidate.route
+        if candidate.methods:
+            self.by_method = dict.fromkeys(candidate.methods, sure) | self.by_method
+        elif all(earlier.methods for earlier in self.ending):
+            self.any_method = sure
+        self.ending.append(candidate)
 
     def search(self, segments: list[bytes], depth: int, request: Request) -> _Candidate | None:
         if depth == len(segments):
-            return _first_fit(self.ending, request) or _first_fit(self.rest, request)
-        segment = segments[depth]
-        depth += 1
-        child = self.literals.get(segment)
-        if child is not None and (found := child.search(segments, depth, request)):
-            return found
-        if self.partials and (found := self._search_partials(segments, depth, request)):
-            return found
-        if self.parameter is not None and (found := self.parameter.search(segments, depth, request)):
-            return found
-        return _first_fit(self.rest, request)
+            found = self._first_fit(request)
+        else:
+            segment, depth = segments[depth], depth + 1
+            child = self.literals.get(segment)
+            found = child and child.search(segments, depth, request)
+            if self.partials and not found:
+                found = self._search_partials(segments, depth, request)
+            found = found or (self.parameter and self.parameter.search(segments, depth, request))
+        return found or (self.rest and self.rest._first_fit(request))
 
     def _search_partials(self, segments: list[bytes], depth: int, request: Request) -> _Candidate | None:
         # No partial segment is more specific than another, so what follows them decides.
-        found = (
+        found = [
             child.search(segments, depth, request)
             for partial, child in self.partials.items()
             if partial.matches_partly(segments[depth - 1])
-        )
+        ]
         return min(filter(None, found), key=lambda candidate: candidate.rank, default=None)
+
+    def _first_fit(self, request: Request) -> _Candidate | None:
+        for candidate in self.ending:
+            if candidate.fits(request):
+                return candidate
+        return None
 
 
 _DEAD_END = _Node()
-
-
-def _first_fit(candidates: list[_Candidate], request: Request) -> _Candidate | None:
-    for candidate in candidates:
-        if (not candidate.methods or request.method in candidate.methods) and (
-            not candidate.conditional or candidate.conditions_hold(request)
-        ):
-            return candidate
-    return None
 
 
 class RouteTable:
@@ -126,7 +148,7 @@ class RouteTable:
         self.routes = [*(candidate.route for candidate in candidates), self.default]
         self._root = _Node()
         for candidate in candidates:
-            self._root.add(candidate)
+            reduce(_Node.child, candidate.pattern.segments, self._root).end(candidate)
 
     def match(self, request: Request) -> Route:
         segments = segments_of(request.target)
@@ -137,10 +159,11 @@ class RouteTable:
         for segment in segments:
             child = node.literals.get(segment, node.otherwise)
             if child is None:
-                candidates = node.rest
+                node = node.rest or _DEAD_END
                 break
             node = child
-        else:
-            candidates = node.ending
-        found = _first_fit(candidates, request) or self._root.search(segments, 0, request)
+        route = node.by_method.get(request.method, node.any_method)
+        if route is not None:
+            return route
+        found = self._root.search(segments, 0, request)
         return self.default if found is None else found.route

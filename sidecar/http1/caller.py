@@ -21,7 +21,7 @@ from sidecar.http1.relay import Relay
 from sidecar.http1.replies import render_failure
 from sidecar.http1.requests import RequestHead, request_reader
 from sidecar.net.alarm import Alarm
-from sidecar.net.link import Link
+from sidecar.net.link import Link, catch_up
 from sidecar.telemetry.log import describe_crash
 
 if TYPE_CHECKING:
@@ -59,20 +59,18 @@ class CallerConnection(Link):
         self.gateway.callers.add(self)
         self._wait_until(monotonic() + self.gateway.limits.caller_idle_s)
 
-    def data_received(self, data: bytes) -> None:
-        try:
-            if self.relay is not None:
-                self.relay.request_data(data)
-            elif self._lingering_since_at is not None:
-                self._due_at = min(monotonic() + LINGER_SILENCE_S, self._lingering_since_at + LINGER_S)
-            elif self.blocked:
-                self.keep(data)
-            else:
-                self._take_request(data)
-        except Exception as error:
-            self.crashed(error)
+    def received(self, data: bytes, now: float) -> None:
+        if self.relay is not None:
+            self.relay.request_data(data, now)
+        elif self._lingering_since_at is not None:
+            self._due_at = min(now + LINGER_SILENCE_S, self._lingering_since_at + LINGER_S)
+        elif self.blocked:
+            self.keep(data)
+        else:
+            self._take_request(data, now)
 
     def eof_received(self) -> bool:
+        catch_up()
         self._ended = True
         try:
             if self.relay is not None:
@@ -84,6 +82,7 @@ class CallerConnection(Link):
         return True
 
     def connection_lost(self, error: Exception | None) -> None:
+        catch_up()
         self.gateway.callers.discard(self)
         self.gateway.release()
         self.alarm.discard()
@@ -136,8 +135,7 @@ class CallerConnection(Link):
 
     # Requests
 
-    def _take_request(self, data: bytes) -> None:
-        now = monotonic()
+    def _take_request(self, data: bytes, now: float) -> None:
         gateway, began_at = self.gateway, self._head_began_at
         try:
             head, data = self._heads.take(data, gateway.limits.head_bytes)
@@ -169,7 +167,10 @@ class CallerConnection(Link):
             return
         data, self.queued = self.queued, b""
         if data and not self.transport.is_closing():
-            self.data_received(data)
+            try:
+                self._take_request(data, monotonic())
+            except Exception as error:
+                self.crashed(error)
         if self.relay is None:
             self.read(not self.queued)
         else:
@@ -202,6 +203,7 @@ class CallerConnection(Link):
 
     def cut(self) -> None:
         self.relay = None
+        self._lingering_since_at = monotonic()  # so that bytes already read start no request
         self.reset()
 
     def crashed(self, error: Exception) -> None:

@@ -62,7 +62,7 @@ class Relay:
     def start(self, data: bytes, now: float) -> None:
         """`data` came after the head."""
         request, exchange = self.request, self.exchange
-        if request.shape.deadlines_at and not exchange.inherit(request.deadline_fields()):
+        if request.deadline_fields and not exchange.inherit(request.deadline_fields):
             self._fail(Cause.BAD_REQUEST, "X-Deadline-Ms must be a number of milliseconds, like 250")
             return
         if length := request.length:
@@ -73,7 +73,7 @@ class Relay:
             else:
                 self._request_body = Sized(length) if length != CHUNKED else Chunked(self._head_limit)
         if data:
-            self.request_data(data)
+            self.request_data(data, now)
             if exchange.phase is ENDED:
                 return
         if now >= exchange.deadline_at and self.expire(now):
@@ -88,7 +88,7 @@ class Relay:
     def _head_limit(self) -> int:
         return self.caller.gateway.limits.head_bytes
 
-    def request_data(self, data: bytes) -> None:
+    def request_data(self, data: bytes, now: float) -> None:
         body = self._request_body
         if body is None:
             self._keep(data)
@@ -98,7 +98,6 @@ class Relay:
         except BadMessage as fault:
             self._fail(Cause.BAD_REQUEST, str(fault))
             return
-        now = monotonic()
         self._continued = True
         self.exchange.moved(now)
         if self._body_copy is not None:
@@ -217,8 +216,7 @@ class Relay:
 
     # From the upstream
 
-    def reply_data(self, upstream: UpstreamConnection, data: bytes) -> None:
-        now = monotonic()
+    def reply_data(self, upstream: UpstreamConnection, data: bytes, now: float) -> None:
         try:
             if self._reply is not None:
                 self._take_body(self._reply, data, now)
@@ -278,7 +276,7 @@ class Relay:
     def _open_tunnel(self) -> None:
         self._request_body = Body()
         early, self.caller.queued = self.caller.queued, b""
-        self.request_data(early)
+        self.request_data(early, monotonic())
 
     def _take_body(self, reply: ReplyShape, data: bytes, now: float) -> None:
         exchange, body = self.exchange, self._reply_body

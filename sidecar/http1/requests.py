@@ -55,30 +55,29 @@ class RequestHead(Struct, gc=False):
     target: bytes
     request_id: bytes
     shape: RequestShape
-    parts: list[bytes]
     length: int  # of the body, or CHUNKED
+    # What is forwarded, less the blank line: with the caller's deadline headers, and without them.
+    head: bytes
+    bare_head: bytes
+    deadline_fields: list[tuple[bytes, bytes]] | None = None
 
     @classmethod
     def unreadable(cls) -> "RequestHead":
         """Stands for a request that is refused before its head is known."""
-        return cls(b"", b"", new_request_id(), RequestShape(), [], 0)
+        return cls(b"", b"", new_request_id(), RequestShape(), 0, b"", b"")
 
     def values(self, name: bytes) -> list[bytes]:
-        fields = (line.partition(b":") for line in b"".join(self.parts).split(b"\r\n")[1:])
+        fields = (line.partition(b":") for line in self.head.split(b"\r\n")[1:])
         return [value.strip(b" \t") for sent_name, _, value in fields if sent_name.lower() == name]
 
-    def deadline_fields(self) -> list[tuple[bytes, bytes]]:
-        return [(name, self.parts[index].strip(b" \t")) for name, index in self.shape.deadlines_at]
-
     def forwarded(self, formats: Formats | None, budget_ms: int) -> bytes:
-        """The head, with these deadline headers in place of the caller's. None leaves the caller's alone."""
-        parts, ending = self.parts, b"\r\n\r\n"
-        if formats is not None:
-            for _, index in self.shape.deadlines_at:
-                parts[index - 1] = parts[index] = b""
-            for header in formats:
-                ending = b"\r\n%s: %s%s" % (header.name, header.write(budget_ms), ending)
-        return b"".join(parts) + ending
+        """With these deadline headers in place of the caller's. None leaves the caller's alone."""
+        if formats is None:
+            return self.head + b"\r\n\r\n"
+        ending = b"\r\n\r\n"
+        for header in formats:
+            ending = b"\r\n%s: %s%s" % (header.name, header.write(budget_ms), ending)
+        return self.bare_head + ending
 
 
 class RequestParser:
@@ -121,7 +120,14 @@ class RequestParser:
             request_id = new_request_id()
             parts[shape.request_id_at] = b" " + request_id
         length = length_in(parts[shape.length_at]) if shape.length_at else shape.length
-        return RequestHead(method, target, request_id, shape, parts, length)
+        head = b"".join(parts)
+        if not shape.deadlines_at:
+            return RequestHead(method, target, request_id, shape, length, head, head)
+        deadline_fields = []
+        for name, index in shape.deadlines_at:
+            deadline_fields.append((name, parts[index].strip(b" \t")))
+            parts[index - 1] = parts[index] = b""
+        return RequestHead(method, target, request_id, shape, length, head, b"".join(parts), deadline_fields)
 
     def _shape_of(self, method: bytes, minor: bytes, marks: bytes) -> RequestShape:
         layout, http10, added = Layout(marks), minor == b"0", b""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from sidecar.http1.replies import reply_reader
-from sidecar.net.link import Link
+from sidecar.net.link import Link, catch_up
 from sidecar.net.tls import TlsSession
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class User(Protocol):
-    def reply_data(self, upstream: "UpstreamConnection", data: bytes) -> None: ...
+    def reply_data(self, upstream: "UpstreamConnection", data: bytes, now: float) -> None: ...
 
     def upstream_closed(self, broken: bool) -> None:
         """No more will come. `broken`: by a reset or an error, not by an orderly close."""
@@ -49,33 +49,40 @@ class UpstreamConnection(Link):
         self._made(self)
         del self._made
 
-    def data_received(self, data: bytes) -> None:
-        tls = self.tls
-        if tls is not None:
-            try:
-                data = tls.decrypt(data)
-            except ssl.SSLError:
-                self._ended(broken=True)
-                return
-        if data:
-            user = self.user
-            if user is None:  # nobody asked for this, so the connection is out of step
-                self._ended(broken=True)
-                return
-            try:
-                user.reply_data(self, data)
-            except Exception as error:
-                user.crashed(error)
-        if tls is not None and tls.ended:
+    def received(self, data: bytes, now: float) -> None:
+        if self.tls is not None:
+            self._received_records(self.tls, data, now)
+        elif self.user is not None:
+            self.user.reply_data(self, data, now)
+        else:  # nobody asked for this, so the connection is out of step
+            self.pool.evict(self)
+
+    def _received_records(self, tls: TlsSession, records: bytes, now: float) -> None:
+        try:
+            data = tls.decrypt(records)
+        except ssl.SSLError:
+            self._ended(broken=True)
+            return
+        if data and self.user is not None:
+            self.user.reply_data(self, data, now)
+        elif data:
+            self.pool.evict(self)
+        if tls.ended:
             self._ended(broken=False)
 
+    def crashed(self, error: Exception) -> None:
+        if self.user is not None:
+            self.user.crashed(error)
+
     def eof_received(self) -> bool:
+        catch_up()
         self._ended(broken=self.user is not None and self.was_reset())
         return True  # a tunnel may still have bytes to send
 
     def connection_lost(self, error: Exception | None) -> None:
         if self.user is not None and error is not None and (data := self.salvage()):
             self.data_received(data)
+        catch_up()
         self._ended(broken=True)
         self.pool.forget(self)
 

@@ -34,7 +34,7 @@ class _Watch:
         self._upstream = upstream
         self._head_limit = head_limit
 
-    def reply_data(self, upstream: UpstreamConnection, data: bytes) -> None:
+    def reply_data(self, upstream: UpstreamConnection, data: bytes, now: float) -> None:
         try:
             while True:
                 head, data = upstream.heads.take(data, self._head_limit)
@@ -46,7 +46,7 @@ class _Watch:
         except BadMessage:
             self.give_up("bad_response")
             return
-        self._exchange.replied_late(reply.status, monotonic())
+        self._exchange.replied_late(reply.status, now)
         self._end()
 
     def upstream_closed(self, broken: bool) -> None:

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from math import ceil, inf
 from time import monotonic
 
+from sidecar.net.link import catch_up
+
 
 class Alarm:
     __slots__ = ("rings_at", "_ring", "_handle")
@@ -48,6 +50,7 @@ class Alarm:
 
     def _fire(self, now: float) -> None:
         self._handle = None
+        catch_up()
         self.rings_at = inf
         if self._ring is not None:
             self._ring(now)

@@ -1,7 +1,8 @@
-"""One connection, with batched writes and every way of ending it.
+"""One connection, with batched reads and writes, and every way of ending it.
 
-Small writes wait until the loop has read every ready socket. The peer is then woken once for many
-messages, which saves about a third of the CPU time of a request.
+A pass of the loop reads every ready socket, then handles all that it read, then writes all that resulted.
+Each stage runs from a warm cache, and a peer is woken once for many messages.
+Any other event calls `catch_up` first, so batching never changes the order of events.
 """
 
 import asyncio
@@ -9,25 +10,49 @@ import os
 import socket
 import struct
 from contextlib import suppress
+from time import monotonic
 from typing import cast
 
 from sidecar.net.tls import TlsSession
 
-# A longer batch would make the budget in its first request's header stale.
-MOST_BATCHED_LINKS = 128
-# More is written at once, so that backpressure is felt before the next read.
+# A longer batch would make its clock, and so the budgets that it forwards, stale.
+MOST_BATCHED_READS = 64
+# More is handled or written at once, so that backpressure is felt before the next read.
 MOST_BATCHED_BYTES = 16 * 1024
 MOST_SALVAGED_BYTES = 1024 * 1024
 
 _LINGER_ZERO = struct.pack("ii", 1, 0)
-_batch: list["Link"] = []
+_reads: list[tuple["Link", bytes]] = []
+_writers: list["Link"] = []
+_scheduled = False
 
 
-def _flush_batch() -> None:
-    links = _batch.copy()
-    _batch.clear()
-    for link in links:
+def catch_up() -> None:
+    """Handle what has been read, and write what is to be sent."""
+    now = monotonic()
+    for link, data in _reads:
+        try:
+            link.received(data, now)
+        except Exception as error:
+            link.crashed(error)
+    _reads.clear()
+    for link in _writers:
         link.flush()
+    _writers.clear()
+
+
+def _schedule() -> None:
+    global _scheduled
+    _scheduled = True
+    asyncio.get_running_loop().call_soon(_end_of_pass)
+
+
+def _end_of_pass() -> None:
+    global _scheduled
+    try:
+        catch_up()
+    finally:
+        _scheduled = False
 
 
 class Link(asyncio.Protocol):
@@ -42,21 +67,28 @@ class Link(asyncio.Protocol):
         self.blocked = False  # the peer is not taking what is written
         self.reading = True
 
+    def received(self, data: bytes, now: float) -> None:
+        raise NotImplementedError
+
+    def crashed(self, error: Exception) -> None:
+        """`received` has raised. This must not."""
+        raise NotImplementedError
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
+    def data_received(self, data: bytes) -> None:
+        _reads.append((self, data))
+        if not _scheduled:
+            _schedule()
+        if len(data) > MOST_BATCHED_BYTES or len(_reads) == MOST_BATCHED_READS:
+            catch_up()
+
     def send(self, data: bytes) -> None:
-        if self.outbox:
-            self.outbox = data = self.outbox + data
-        else:
-            self.outbox = data
-            if not _batch:
-                asyncio.get_running_loop().call_soon(_flush_batch)
-            _batch.append(self)
-            if len(_batch) == MOST_BATCHED_LINKS:
-                _flush_batch()
-        if len(data) > MOST_BATCHED_BYTES:
-            self.flush()
+        self.outbox += data
+        _writers.append(self)
+        if not _scheduled:
+            _schedule()
 
     def flush(self) -> None:
         data = self.outbox

@@ -11,7 +11,8 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from sidecar import __version__
-from sidecar.core.counts import Histogram, Ledger, RouteCounts
+from sidecar.core.counts import Histogram, RouteCounts
+from sidecar.core.ledger import Ledger
 
 SAMPLES_IN_A_PIECE = 40  # about a third of a millisecond
 
