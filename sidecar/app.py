@@ -21,6 +21,7 @@ from sidecar.core.policy import Address
 from sidecar.core.watches import Watches
 from sidecar.http1.gateway import Gateway
 from sidecar.net.descriptors import claim_descriptors
+from sidecar.net.link import serve_links
 from sidecar.net.listener import Listener
 from sidecar.net.tls import client_context
 from sidecar.telemetry.lag import LoopLag
@@ -77,7 +78,7 @@ class App:
             reloads=self._reloads,
             loop_lag_s=self._lag.worst_s,
             log_dropped=self._log.dropped,
-            connections=self._gateway.admitted,
+            connections=len(self._gateway.callers),
             connection_limit=self._gateway.connection_limit,
         )
         return exposition(self._ledger, facts)
@@ -90,6 +91,7 @@ class App:
         loop.add_signal_handler(signal.SIGINT, self._interrupt)
         loop.add_signal_handler(signal.SIGHUP, self._reloader.insist)
 
+        serve_links()
         listener = Listener(settings.listen, self._gateway.admit)
         admin = await AdminServer(self).start(settings.admin)
         _tune_interpreter()
@@ -158,7 +160,7 @@ class App:
     async def _drain(self, listener: Listener) -> None:
         gateway, settings = self._gateway, self._settings
         gateway.draining = True
-        self._log.emit("draining", {"connections": gateway.admitted})
+        self._log.emit("draining", {"connections": len(gateway.callers)})
         with suppress(TimeoutError):
             await asyncio.wait_for(self._hurried.wait(), settings.drain.delay_s)
         listener.close()
@@ -168,7 +170,7 @@ class App:
             await asyncio.sleep(DRAIN_POLL_S)  # first, so that a request on its way is not taken for idleness
             for caller in list(gateway.callers):
                 caller.close_if_idle()
-            busy = gateway.admitted > len(gateway.callers) or any(caller.busy for caller in gateway.callers)
+            busy = any(caller.busy for caller in gateway.callers)
             if not busy or self._hurried.is_set() or monotonic() >= ends_at:
                 break
 
@@ -176,5 +178,4 @@ class App:
             caller.shut_down()
         while self._watches.give_up_oldest("shutdown"):
             pass
-        await asyncio.sleep(DRAIN_POLL_S)  # the last words go out
         self._log.emit("stopped", {})

@@ -14,7 +14,7 @@ from sidecar.core.lane import Lane
 from sidecar.core.policy import Address
 from sidecar.core.routes import Route
 from sidecar.net.descriptors import MOST_ADMIN_CONNECTIONS
-from sidecar.net.listener import Listener, adopt
+from sidecar.net.listener import Listener
 
 IDLE_S = 120.0
 METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -54,6 +54,7 @@ def _describe(lane: Lane, route: Route) -> dict[str, object]:
 class AdminServer:
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
+        self._adoptions: set[asyncio.Task[object]] = set()
         app = web.Application()
         app.add_routes(
             [
@@ -80,7 +81,9 @@ class AdminServer:
         for connection in server.connections[: 1 - MOST_ADMIN_CONNECTIONS]:
             if connection.transport is not None:
                 connection.transport.abort()
-        adopt(sock, server())
+        task = asyncio.create_task(asyncio.get_running_loop().connect_accepted_socket(server, sock))
+        self._adoptions.add(task)
+        task.add_done_callback(self._adoptions.discard)
 
     async def _index(self, _: web.Request) -> web.Response:
         return web.Response(text=_INDEX)

@@ -111,23 +111,24 @@ class _Node:
         self.ending.append(candidate)
 
     def search(self, segments: list[bytes], depth: int, request: Request) -> _Candidate | None:
+        found = None
         if depth == len(segments):
             found = self._first_fit(request)
         else:
-            segment, depth = segments[depth], depth + 1
-            child = self.literals.get(segment)
-            found = child and child.search(segments, depth, request)
+            if child := self.literals.get(segments[depth]):
+                found = child.search(segments, depth + 1, request)
             if self.partials and not found:
                 found = self._search_partials(segments, depth, request)
-            found = found or (self.parameter and self.parameter.search(segments, depth, request))
-        return found or (self.rest and self.rest._first_fit(request))
+            if self.parameter and not found:
+                found = self.parameter.search(segments, depth + 1, request)
+        return self.rest._first_fit(request) if self.rest and not found else found
 
     def _search_partials(self, segments: list[bytes], depth: int, request: Request) -> _Candidate | None:
         # No partial segment is more specific than another, so what follows them decides.
         found = [
-            child.search(segments, depth, request)
+            child.search(segments, depth + 1, request)
             for partial, child in self.partials.items()
-            if partial.matches_partly(segments[depth - 1])
+            if partial.matches_partly(segments[depth])
         ]
         return min(filter(None, found), key=lambda candidate: candidate.rank, default=None)
 

@@ -8,6 +8,7 @@
 """
 
 import asyncio
+import socket
 from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -21,7 +22,7 @@ from sidecar.http1.relay import Relay
 from sidecar.http1.replies import render_failure
 from sidecar.http1.requests import RequestHead, request_reader
 from sidecar.net.alarm import Alarm
-from sidecar.net.link import Link, catch_up
+from sidecar.net.link import Link
 from sidecar.telemetry.log import describe_crash
 
 if TYPE_CHECKING:
@@ -35,11 +36,11 @@ LINGER_S = 30.0
 class CallerConnection(Link):
     __slots__ = (
         *("gateway", "relay", "alarm", "queued", "_peer", "_heads"),
-        *("_head_began_at", "_due_at", "_lingering_since_at", "_ended", "_private_pool"),
+        *("_head_began_at", "_due_at", "_lingering_since_at", "_private_pool"),
     )
 
-    def __init__(self, gateway: "Gateway", peer: bytes) -> None:
-        super().__init__()
+    def __init__(self, sock: socket.socket, peer: bytes, gateway: "Gateway") -> None:
+        super().__init__(sock)
         self.gateway = gateway
         self.relay: Relay | None = None
         self.alarm = Alarm(self._ring)
@@ -47,17 +48,11 @@ class CallerConnection(Link):
         self._peer = peer
         self._heads = request_reader()
         self._head_began_at: float | None = None
-        self._due_at = inf
         self._lingering_since_at: float | None = None
-        self._ended = False  # the caller will send no more
         self._private_pool: Pool | None = None
+        self._wait_until(monotonic() + gateway.limits.caller_idle_s)
 
     # Events
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        self.gateway.callers.add(self)
-        self._wait_until(monotonic() + self.gateway.limits.caller_idle_s)
 
     def received(self, data: bytes, now: float) -> None:
         if self.relay is not None:
@@ -69,57 +64,53 @@ class CallerConnection(Link):
         else:
             self._take_request(data, now)
 
-    def eof_received(self) -> bool:
-        catch_up()
-        self._ended = True
-        try:
-            if self.relay is not None:
-                self.relay.caller_ended()
-            else:
-                self._linger(monotonic())
-        except Exception as error:
-            self.crashed(error)
-        return True
+    def ended(self, broken: bool) -> None:
+        if broken:
+            self.drop()
+        elif self.relay is not None:
+            self.relay.caller_ended()
+        else:
+            self._linger(monotonic())
 
-    def connection_lost(self, error: Exception | None) -> None:
-        catch_up()
+    def write_failed(self) -> None:
+        self.drop()
+
+    def closed(self) -> None:
         self.gateway.callers.discard(self)
-        self.gateway.release()
         self.alarm.discard()
-        self._ended = True
         if self._private_pool is not None:
             self._private_pool.close()
-        try:
-            if self.relay is not None:
-                self.relay.caller_lost()
-        except Exception as crash:
-            self.crashed(crash)
-
-    def pause_writing(self) -> None:
-        self.blocked = True
         if self.relay is not None:
-            self.relay.steer()
+            self.relay.caller_lost()
 
-    def resume_writing(self) -> None:
-        self.blocked = False
+    def flow_changed(self) -> None:
         if self.relay is not None:
             self.relay.exchange.moved(monotonic())
             self.relay.steer()
-        else:
+        elif self._lingering_since_at is None:
             self._take_queued()
+        elif self.at_eof and not self.blocked:
+            self.drop()
 
-    def _ring(self, read_up_to_at: float) -> None:
+    def _ring(self) -> None:
         try:
-            relay = self.relay
-            if relay is not None:
-                if read_up_to_at < relay.exchange.due_at or not relay.expire(monotonic()):
-                    self.alarm.ring_by(relay.exchange.due_at)
-            elif read_up_to_at < self._due_at:
-                self.alarm.ring_by(self._due_at)
-            else:
-                self._wait_is_over(monotonic())
+            now = monotonic()
+            if now >= self._next_due_at():
+                # After a pause (CPU throttling), what came in time is still in the sockets.
+                if self.relay is not None and self.relay.upstream is not None:
+                    self.relay.upstream.catch_up()
+                self.catch_up()
+            if self.open and now >= self._next_due_at():
+                if self.relay is not None:
+                    self.relay.expire(monotonic())
+                else:
+                    self._wait_is_over(now)
+            self.alarm.ring_by(self._next_due_at())
         except Exception as error:
             self.crashed(error)
+
+    def _next_due_at(self) -> float:
+        return self._due_at if self.relay is None else self.relay.exchange.due_at
 
     def _wait_is_over(self, now: float) -> None:
         limits, lingering_since_at = self.gateway.limits, self._lingering_since_at
@@ -166,7 +157,7 @@ class CallerConnection(Link):
         if self.relay is not None or self.blocked or self._lingering_since_at is not None:
             return
         data, self.queued = self.queued, b""
-        if data and not self.transport.is_closing():
+        if data and self.open:
             try:
                 self._take_request(data, monotonic())
             except Exception as error:
@@ -192,7 +183,7 @@ class CallerConnection(Link):
 
     def relay_ended(self, keep_alive: bool, now: float) -> None:
         self.relay = None
-        if not keep_alive or self._ended:
+        if not keep_alive or self.at_eof:
             self._linger(now)
             return
         self._due_at = due_at = now + self.gateway.limits.caller_idle_s
@@ -203,7 +194,6 @@ class CallerConnection(Link):
 
     def cut(self) -> None:
         self.relay = None
-        self._lingering_since_at = monotonic()  # so that bytes already read start no request
         self.reset()
 
     def crashed(self, error: Exception) -> None:
@@ -250,7 +240,7 @@ class CallerConnection(Link):
 
     def _linger(self, now: float) -> None:
         self.flush()
-        if self._ended and not self.unsent_bytes():
+        if not self.open or (self.at_eof and not self.blocked):
             self.drop()
         elif self._lingering_since_at is None:
             self._lingering_since_at = now

@@ -12,7 +12,6 @@ from sidecar.http1.pool import Pool, Room
 from sidecar.http1.replies import render_failure
 from sidecar.http1.requests import RequestHead, RequestParser
 from sidecar.net.dial import Dialer
-from sidecar.net.listener import adopt
 from sidecar.net.refusals import Refusals
 
 
@@ -20,7 +19,6 @@ class Gateway:
     def __init__(self, lane: Lane, upstream: Upstream, limits: Limits, capacity: int) -> None:
         """`capacity` is how many callers the descriptors allow, and as many connections to the upstream."""
         self.callers: set[CallerConnection] = set()
-        self.admitted = 0  # counted from the accept, a little before they are in `callers`
         self.draining = False
         self._capacity = capacity
         self._refusals = Refusals()
@@ -44,18 +42,14 @@ class Gateway:
             self.pool = Pool(Dialer(upstream), self.pool.room, upstream.keepalive_s, limits.connection_age_s)
 
     def admit(self, sock: socket.socket, peer: str) -> None:
-        if self.admitted < self.connection_limit:
-            self.admitted += 1
-            adopt(sock, CallerConnection(self, peer.encode()), self.release)
+        if len(self.callers) < self.connection_limit:
+            self.callers.add(CallerConnection(sock, peer.encode(), self))
             return
         now = monotonic()
         request, exchange = self.unreadable(now)
         self._refusals.refuse(
             sock, render_failure(exchange.fail(Cause.OVERLOADED, now), request, keep_alive=False)
         )
-
-    def release(self) -> None:
-        self.admitted -= 1
 
     def unreadable(self, began_at: float) -> tuple[RequestHead, Exchange]:
         """For a request that must fail before its route is known."""

@@ -41,7 +41,7 @@ def fault_in(head: bytes) -> str | None:
     """
     global _judge
     try:
-        _judge.feed_data(b"HTTP/1.1 304 " + head + b"\r\n\r\n")
+        _judge.feed_data(b"".join((b"HTTP/1.1 304 ", head, b"\r\n\r\n")))
     except httptools.HttpParserError as error:
         _judge = _new_judge()
         return str(error)

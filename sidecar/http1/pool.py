@@ -1,6 +1,7 @@
 """Keeps idle connections to one upstream, and opens new ones within the descriptor limit."""
 
 import asyncio
+import socket
 from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
@@ -9,6 +10,7 @@ from sidecar.core.causes import Cause
 from sidecar.http1.upstream import UpstreamConnection
 from sidecar.net.alarm import Alarm
 from sidecar.net.dial import Dialer, DialError
+from sidecar.net.tls import TlsSession
 
 SWEEP_EVERY_S = 0.1
 
@@ -64,13 +66,12 @@ class Pool:
 
     def evict(self, connection: UpstreamConnection) -> None:
         if connection in self._idle:
-            del self._idle[connection]
             connection.drop()
 
     def evict_oldest(self) -> bool:
         """Return whether there was one."""
         for connection in self._idle:
-            self.evict(connection)
+            connection.drop()
             return True
         return False
 
@@ -86,9 +87,10 @@ class Pool:
         while self._idle:
             self._idle.popitem()[0].drop()
 
-    def _sweep(self, now: float) -> None:
+    def _sweep(self) -> None:
+        now = monotonic()
         for connection in [connection for connection in self._idle if connection.stale_at <= now]:
-            self.evict(connection)
+            connection.drop()
         if self._idle:
             self._alarm.ring_by(max(min(idle.stale_at for idle in self._idle), now + SWEEP_EVERY_S))
 
@@ -104,49 +106,36 @@ class Waiter(Protocol):
 class Dial:
     """One attempt to open a connection. The waiter hears of it once, unless it cancels."""
 
-    __slots__ = ("_pool", "_waiter", "_task", "_cancellable", "_holds_room")
+    __slots__ = ("_pool", "_waiter", "_task")
 
     def __init__(self, pool: Pool, waiter: Waiter) -> None:
         """The caller has taken room for it."""
         self._pool = pool
         self._waiter: Waiter | None = waiter
-        self._cancellable = False
-        self._holds_room = True
-        self._task: asyncio.Task[None] | None = asyncio.create_task(self._run())
+        self._task = asyncio.create_task(pool.dialer.dial())
+        self._task.add_done_callback(self._done)
 
     def cancel(self) -> None:
         self._waiter = None
-        if self._cancellable and self._task is not None:
-            self._task.cancel()
+        self._task.cancel()
 
-    async def _run(self) -> None:
-        pool = self._pool
+    def _done(self, task: asyncio.Task[tuple[socket.socket, TlsSession | None]]) -> None:
+        pool, waiter, error = self._pool, self._waiter, None if task.cancelled() else task.exception()
         try:
-            if self._waiter is not None:
-                self._cancellable = True
-                sock, tls = await pool.dialer.dial()
-                # If uvloop is cancelled while it takes a socket over, the descriptor is closed twice.
-                self._cancellable = False
-                connection = UpstreamConnection(pool, tls, monotonic() + pool.age_s, self._made)
-                await asyncio.get_running_loop().create_connection(lambda: connection, sock=sock)
-        except DialError as error:
-            if self._waiter is not None:
-                self._waiter.unreachable(error.cause, str(error))
-        except Exception as error:
-            if self._waiter is not None:
-                self._waiter.crashed(error)
-        finally:
-            self._waiter = self._task = None
-            if self._holds_room:
+            if task.cancelled() or error is not None:
                 pool.room.taken -= 1
-
-    def _made(self, connection: UpstreamConnection) -> None:
-        waiter, self._waiter = self._waiter, None
-        self._holds_room = False  # the connection does, from here on
-        if waiter is None:
-            self._pool.give_back(connection, monotonic())
-            return
-        try:
-            waiter.connected(connection)
-        except Exception as error:
-            waiter.crashed(error)
+            else:
+                now = monotonic()
+                connection = UpstreamConnection(*task.result(), pool, now + pool.age_s)
+                if waiter is None:
+                    pool.give_back(connection, now)
+                else:
+                    waiter.connected(connection)
+            if waiter is not None and isinstance(error, DialError):
+                waiter.unreachable(error.cause, str(error))
+            elif error is not None and not isinstance(error, DialError):
+                raise error
+        except Exception as crash:
+            if waiter is None:
+                raise
+            waiter.crashed(crash)

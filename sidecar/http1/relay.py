@@ -16,7 +16,7 @@ from sidecar.http1.heads import BadMessage
 from sidecar.http1.layout import CHUNKED
 from sidecar.http1.pool import Dial
 from sidecar.http1.replies import ReplyShape, parse_reply, render_failure
-from sidecar.http1.requests import RequestHead
+from sidecar.http1.requests import RequestHead, deadline_lines
 from sidecar.http1.upstream import UpstreamConnection
 from sidecar.http1.watch import watch_for_late_reply
 
@@ -171,7 +171,6 @@ class Relay:
         self.exchange.connected()
         self._send(connection, now)
         self._body_copy = None  # only a reused connection earns a resend
-        connection.flush()
         if self.exchange.caller_left:
             self.caller_ended()
 
@@ -184,7 +183,10 @@ class Relay:
         self.upstream = upstream
         upstream.user = self
         formats, budget_ms = exchange.sending(now)
-        head = self.request.forwarded(formats, budget_ms)
+        if formats is None:
+            head = self.request.head + b"\r\n\r\n"
+        else:
+            head = self.request.bare_head + deadline_lines(formats, budget_ms)
         if self._body_copy:
             upstream.send(head + self._body_copy)
             self._trim_copy()
@@ -254,7 +256,7 @@ class Relay:
         if caller.gateway.draining:
             self._keep_alive = False
         self.exchange.status = reply.status
-        caller.send(head + (reply.staying if self._keep_alive else reply.closing) + body)
+        caller.send(b"".join((head, reply.staying if self._keep_alive else reply.closing, body)))
 
     def _expect_body(self, reply: ReplyShape, head: bytes, length: int) -> None:
         exchange = self.exchange
@@ -303,7 +305,7 @@ class Relay:
             if self._body_copy is None or not self.exchange.may_resend(upstream.written, now):
                 self._fail(Cause.CONNECTION_LOST)
                 return
-            upstream.user = self.upstream = None
+            self.upstream = None
             upstream.drop()
             self._connect(now)
             return
@@ -344,7 +346,6 @@ class Relay:
             return
         self.exchange.abandon("internal_error", monotonic())
         if self.upstream is not None and self.upstream.user is self:
-            self.upstream.user = None
             self.upstream.drop()
         self.caller.cut()
 

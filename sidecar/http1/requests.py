@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -70,14 +71,14 @@ class RequestHead(Struct, gc=False):
         fields = (line.partition(b":") for line in self.head.split(b"\r\n")[1:])
         return [value.strip(b" \t") for sent_name, _, value in fields if sent_name.lower() == name]
 
-    def forwarded(self, formats: Formats | None, budget_ms: int) -> bytes:
-        """With these deadline headers in place of the caller's. None leaves the caller's alone."""
-        if formats is None:
-            return self.head + b"\r\n\r\n"
-        ending = b"\r\n\r\n"
-        for header in formats:
-            ending = b"\r\n%s: %s%s" % (header.name, header.write(budget_ms), ending)
-        return self.bare_head + ending
+
+@lru_cache(maxsize=1024)  # a route's budget is nearly always the same number
+def deadline_lines(formats: Formats, budget_ms: int) -> bytes:
+    """And the blank line that ends the head."""
+    ending = b"\r\n\r\n"
+    for header in formats:
+        ending = b"\r\n%s: %s%s" % (header.name, header.write(budget_ms), ending)
+    return ending
 
 
 class RequestParser:

@@ -28,7 +28,7 @@ class _Watch:
     __slots__ = ("alarm", "_exchange", "_asks", "_upstream", "_head_limit")
 
     def __init__(self, exchange: Exchange, asks: Asks, upstream: UpstreamConnection, head_limit: int) -> None:
-        self.alarm = Alarm(lambda _: self.give_up("grace"))
+        self.alarm = Alarm(self._grace_is_over)
         self._exchange = exchange
         self._asks = asks
         self._upstream = upstream
@@ -59,6 +59,10 @@ class _Watch:
         self._exchange.lane.emit("error", describe_crash(error))
         self.give_up("internal_error")
 
+    def _grace_is_over(self) -> None:
+        self._upstream.catch_up()
+        self.give_up("grace")
+
     def give_up(self, reason: str) -> None:
         self._exchange.abandon(reason, monotonic())
         self._end()
@@ -66,5 +70,4 @@ class _Watch:
     def _end(self) -> None:
         self.alarm.discard()
         self._exchange.lane.watches.discard(self.give_up)
-        self._upstream.user = None
         self._upstream.drop()

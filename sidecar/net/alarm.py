@@ -9,16 +9,13 @@ from collections.abc import Callable
 from math import ceil, inf
 from time import monotonic
 
-from sidecar.net.link import catch_up
-
 
 class Alarm:
     __slots__ = ("rings_at", "_ring", "_handle")
 
-    def __init__(self, ring: Callable[[float], None]) -> None:
-        """`ring` is given an instant by which every ready socket has been read."""
+    def __init__(self, ring: Callable[[], None]) -> None:
         self.rings_at = inf
-        self._ring: Callable[[float], None] | None = ring
+        self._ring: Callable[[], None] | None = ring
         self._handle: asyncio.Handle | None = None
 
     def ring_by(self, due_at: float) -> None:
@@ -26,7 +23,7 @@ class Alarm:
             self.rings_at = due_at
             if self._handle is not None:
                 self._handle.cancel()
-            self._wait()
+            self._set_timer()
 
     def discard(self) -> None:
         """For good. It also breaks the reference cycle with the owner."""
@@ -35,22 +32,13 @@ class Alarm:
             self._handle.cancel()
             self._handle = None
 
-    def _wait(self) -> None:
-        loop = asyncio.get_running_loop()
-        now = monotonic()
-        if now < self.rings_at:  # uvloop counts in whole milliseconds, and may wake early
-            self._handle = loop.call_later(ceil((self.rings_at - now) * 1000) / 1000, self._wait)
-        else:
-            # After a pause (CPU throttling), due timers run before ready reads. It takes two turns of
-            # the queue for the loop to poll, so that a reply which came in time is read first.
-            self._handle = loop.call_soon(self._let_reads_win, now)
+    def _set_timer(self) -> None:
+        delay_ms = ceil((self.rings_at - monotonic()) * 1000)
+        self._handle = asyncio.get_running_loop().call_later(max(delay_ms, 0) / 1000, self._wake)
 
-    def _let_reads_win(self, now: float) -> None:
-        self._handle = asyncio.get_running_loop().call_soon(self._fire, now)
-
-    def _fire(self, now: float) -> None:
-        self._handle = None
-        catch_up()
-        self.rings_at = inf
-        if self._ring is not None:
-            self._ring(now)
+    def _wake(self) -> None:
+        if monotonic() < self.rings_at:  # uvloop counts in whole milliseconds, and may wake early
+            self._set_timer()
+        elif self._ring is not None:
+            self._handle, self.rings_at = None, inf
+            self._ring()

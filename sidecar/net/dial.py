@@ -96,10 +96,12 @@ class Dialer:
 async def _connect_tcp(resolver: Resolver) -> socket.socket:
     addresses = await resolver.addresses()
     try:
-        return await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_AFTER_S)
+        sock = await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_AFTER_S)
     except OSError:
         resolver.doubt()
         raise
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return sock
 
 
 async def _connect_unix(path: str) -> socket.socket:

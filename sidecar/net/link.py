@@ -1,148 +1,284 @@
-"""One connection, with batched reads and writes, and every way of ending it.
+"""One connection: batched reads and writes, backpressure, and every way of ending it.
 
-A pass of the loop reads every ready socket, then handles all that it read, then writes all that resulted.
-Each stage runs from a warm cache, and a peer is woken once for many messages.
-Any other event calls `catch_up` first, so batching never changes the order of events.
+Links share one poller, which the loop watches as a single descriptor. A turn reads every ready socket,
+then handles all that it read, then writes all that resulted. So each stage runs from a warm cache, and
+a peer is woken once for many messages.
+
+The loop's own transports cost more for each request, and a task for each connection. They also close
+when a write fails, which loses a reply (a 413) that is already in the socket, and report a reset that
+follows data closely as an orderly close.
 """
 
 import asyncio
-import os
+import mmap
+import select
+import selectors
 import socket
 import struct
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
-from typing import cast
 
 from sidecar.net.tls import TlsSession
 
-# A longer batch would make its clock, and so the budgets that it forwards, stale.
-MOST_BATCHED_READS = 64
-# More is handled or written at once, so that backpressure is felt before the next read.
-MOST_BATCHED_BYTES = 16 * 1024
-MOST_SALVAGED_BYTES = 1024 * 1024
+READ_BYTES = 64 * 1024
+# A longer turn would make its clock, and so the budgets that it forwards, stale.
+MOST_IN_A_TURN = 64
+MOST_CATCH_UP_READS = 64
 
 _LINGER_ZERO = struct.pack("ii", 1, 0)
-_reads: list[tuple["Link", bytes]] = []
+
+
+class _PortablePoller(selectors.DefaultSelector):
+    """For trying the product where there is no epoll."""
+
+    def poll(self, timeout: float, _most: int) -> list[tuple[int, int]]:
+        return [(key.fd, events) for key, events in self.select(timeout)]
+
+
+_poller: "select.epoll | _PortablePoller"
+if hasattr(select, "epoll"):
+    _poller, _READABLE, _WRITABLE = select.epoll(), select.EPOLLIN, select.EPOLLOUT
+else:
+    _poller, _READABLE, _WRITABLE = _PortablePoller(), selectors.EVENT_READ, selectors.EVENT_WRITE
+_buffer = mmap.mmap(-1, READ_BYTES)  # a slice of this is bytes, in one copy
+_links: dict[int, "Link"] = {}
 _writers: list["Link"] = []
-_scheduled = False
+_in_turn = False
 
 
-def catch_up() -> None:
-    """Handle what has been read, and write what is to be sent."""
+def serve_links() -> None:
+    asyncio.get_running_loop().add_reader(_poller.fileno(), _turn)
+
+
+def _turn() -> None:
+    global _in_turn
+    arrivals = []
+    for descriptor, events in _poller.poll(0, MOST_IN_A_TURN):
+        link = _links[descriptor]
+        arrivals.append((link, link.fetch() if events == _READABLE else None))
     now = monotonic()
-    for link, data in _reads:
+    _in_turn = True
+    for link, data in arrivals:
         try:
-            link.received(data, now)
+            if data is None:
+                link.catch_up(reads=1)
+            elif not data:
+                link.end_input()
+            elif link.open:
+                link.received(data, now)
         except Exception as error:
             link.crashed(error)
-    _reads.clear()
+    _in_turn = False
     for link in _writers:
         link.flush()
     _writers.clear()
 
 
-def _schedule() -> None:
-    global _scheduled
-    _scheduled = True
-    asyncio.get_running_loop().call_soon(_end_of_pass)
+class Link:
+    __slots__ = (
+        *("_socket", "tls", "open", "_outbox", "written", "reading", "blocked"),
+        *("at_eof", "_broken", "_backlog", "_events", "_when_sent"),
+    )
 
-
-def _end_of_pass() -> None:
-    global _scheduled
-    try:
-        catch_up()
-    finally:
-        _scheduled = False
-
-
-class Link(asyncio.Protocol):
-    __slots__ = ("transport", "tls", "outbox", "written", "blocked", "reading")
-
-    transport: asyncio.Transport
-
-    def __init__(self, tls: TlsSession | None = None) -> None:
+    def __init__(self, sock: socket.socket, tls: TlsSession | None = None) -> None:
+        self._socket = sock
         self.tls = tls
-        self.outbox = b""
+        self.open = True
+        self._outbox = b""  # what this turn has to send
         self.written = False  # bytes have gone to the socket since the owner last cleared this
-        self.blocked = False  # the peer is not taking what is written
         self.reading = True
+        self.blocked = False  # the socket has not taken everything
+        self.at_eof = False  # no more will come
+        self._broken = False
+        self._backlog = b""
+        self._when_sent: Callable[[], None] | None = None
+        self._events = _READABLE
+        _poller.register(sock.fileno(), _READABLE)
+        _links[sock.fileno()] = self
+
+    # What a subclass is told
 
     def received(self, data: bytes, now: float) -> None:
         raise NotImplementedError
 
-    def crashed(self, error: Exception) -> None:
-        """`received` has raised. This must not."""
+    def ended(self, broken: bool) -> None:
+        """No more will come. `broken`: by a reset or an error. That may follow an orderly end."""
         raise NotImplementedError
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+    def flow_changed(self) -> None:
+        """`blocked` has."""
+        raise NotImplementedError
 
-    def data_received(self, data: bytes) -> None:
-        _reads.append((self, data))
-        if not _scheduled:
-            _schedule()
-        if len(data) > MOST_BATCHED_BYTES or len(_reads) == MOST_BATCHED_READS:
-            catch_up()
+    def closed(self) -> None:
+        raise NotImplementedError
 
-    def send(self, data: bytes) -> None:
-        self.outbox += data
-        _writers.append(self)
-        if not _scheduled:
-            _schedule()
+    def crashed(self, error: Exception) -> None:
+        """One of the above has raised. This must not."""
+        raise NotImplementedError
 
-    def flush(self) -> None:
-        data = self.outbox
-        if data:
-            self.outbox = b""
-            if not self.transport.is_closing():
-                self.written = True
-                self.transport.write(data if self.tls is None else self.tls.encrypt(data))
+    # Reading
 
-    def unsent_bytes(self) -> int:
-        return len(self.outbox) + self.transport.get_write_buffer_size()
+    def fetch(self) -> bytes | None:
+        """Empty at the end of input. None if nothing has come."""
+        try:
+            if self.tls is None:
+                return _buffer[: self._socket.recv_into(_buffer)]
+            return self._fetch_records(self.tls)
+        except BlockingIOError:
+            return None
+        except OSError:
+            self._broken = True
+            return b""
+
+    def _fetch_records(self, tls: TlsSession) -> bytes | None:
+        data = tls.decrypt(_buffer[: self._socket.recv_into(_buffer)])
+        if data and tls.ended:  # the peer may wait for us to close, so the socket would never say so
+            asyncio.get_running_loop().call_soon(self._guarded, self.end_input)
+        return data
+
+    def catch_up(self, reads: int = MOST_CATCH_UP_READS) -> None:
+        """Send what can be sent, and handle what has come, without waiting for a turn."""
+        if self._backlog:
+            self._send_backlog()
+        for _ in range(reads):
+            data = self.fetch() if self.open and self.reading and not self.at_eof else None
+            if data:
+                self.received(data, monotonic())
+                continue
+            if data is not None:
+                self.end_input()
+            return
+
+    def end_input(self) -> None:
+        if self.open:
+            self.at_eof = True
+            self._watch()
+            self.ended(self._broken)
 
     def read(self, reading: bool) -> None:
         """Start or stop reading."""
-        if not reading:
-            self.transport.pause_reading()
-        elif not self.reading:
-            self.transport.resume_reading()
-        self.reading = reading
+        if reading is not self.reading:
+            self.reading = reading
+            self._watch()
+
+    # Writing
+
+    def send(self, data: bytes) -> None:
+        self._outbox += data
+        if _in_turn:
+            _writers.append(self)
+        else:
+            self.flush()
+
+    def flush(self) -> None:
+        data = self._outbox
+        if not data:
+            return
+        self._outbox = b""
+        self.written = True
+        if self.tls is not None:
+            data = self.tls.encrypt(data)
+        if self.blocked:
+            self._backlog += data
+            return
+        try:
+            sent = self._socket.send(data)
+        except OSError as error:
+            sent = self._taken_despite(error, data)
+        if sent < len(data):
+            self._keep_back(data[sent:])
+
+    def unsent_bytes(self) -> int:
+        return len(self._outbox) + len(self._backlog)
+
+    def _send_backlog(self) -> None:
+        try:
+            sent = self._socket.send(self._backlog)
+        except OSError as error:
+            sent = self._taken_despite(error, self._backlog)
+        self._keep_back(self._backlog[sent:])
+
+    def _taken_despite(self, error: OSError, data: bytes) -> int:
+        if isinstance(error, BlockingIOError):
+            return 0
+        # The peer takes no more, but what it has already sent is still there to read.
+        if not self._broken and self.open:
+            self._broken = True
+            asyncio.get_running_loop().call_soon(self._guarded, self.write_failed)
+        return len(data)
+
+    def write_failed(self) -> None:
+        if self.at_eof:
+            self.end_input()
+
+    def _keep_back(self, backlog: bytes) -> None:
+        self._backlog = backlog
+        if self.blocked is not bool(backlog):
+            self.blocked = not self.blocked
+            self._watch()
+            if not backlog and self._when_sent is not None:
+                self._once_sent(self._when_sent)
+            if self.open:
+                self._guarded(self.flow_changed)
+
+    def _guarded(self, event: Callable[[], None]) -> None:
+        try:
+            event()
+        except Exception as error:
+            self.crashed(error)
+
+    def _watch(self) -> None:
+        events = (_READABLE if self.reading and not self.at_eof else 0) | (_WRITABLE if self.blocked else 0)
+        if events == self._events or not self.open:
+            return
+        if not events:  # epoll would go on reporting a hang-up
+            _poller.unregister(self._socket.fileno())
+        elif self._events:
+            _poller.modify(self._socket.fileno(), events)
+        else:
+            _poller.register(self._socket.fileno(), events)
+        self._events = events
+
+    # Ending
 
     def end_writing(self) -> None:
         """Half-close, once everything has been sent."""
-        self.flush()
-        if not self.transport.is_closing():
-            self.transport.write_eof()
+        self._once_sent(self._shut_down)
 
     def close(self, within_s: float) -> None:
-        """Send what is left, if the peer takes it in time. The transport alone would wait for ever."""
-        self.flush()
-        if self.transport.get_write_buffer_size():
-            asyncio.get_running_loop().call_later(within_s, self.transport.abort)
-        self.transport.close()
-
-    def drop(self) -> None:
-        """Close now, and send nothing more."""
-        self.outbox = b""
-        self.transport.abort()
+        """Once everything has been sent, if the peer takes it in time."""
+        self._once_sent(self.drop)
+        if self.open:
+            self.read(False)
+            asyncio.get_running_loop().call_later(within_s, self.reset)
 
     def reset(self) -> None:
         """Close so that the peer gets an error, never an end that it could take for the message's."""
         self.flush()
-        if not self.transport.is_closing():
-            self._socket().setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER_ZERO)
+        with suppress(OSError):
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER_ZERO)
         self.drop()
 
-    def was_reset(self) -> bool:
-        """Ask at an end of file: libuv reports one for a reset that follows data closely."""
-        return bool(self._socket().getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+    def drop(self) -> None:
+        """Close now, and send nothing more."""
+        if not self.open:
+            return
+        self.open = False
+        if self._events:
+            _poller.unregister(self._socket.fileno())
+        del _links[self._socket.fileno()]
+        self._socket.close()
+        self._outbox = self._backlog = b""
+        self._when_sent = None
+        self.closed()
 
-    def salvage(self) -> bytes:
-        """What is in the socket after a failed write closed the transport. Call in `connection_lost`."""
+    def _once_sent(self, action: Callable[[], None]) -> None:
+        self.flush()
+        self._when_sent = action if self._backlog else None
+        if not self._backlog:
+            action()
+
+    def _shut_down(self) -> None:
         with suppress(OSError):
-            return os.read(self._socket().fileno(), MOST_SALVAGED_BYTES)
-        return b""
-
-    def _socket(self) -> socket.socket:
-        return cast(socket.socket, self.transport.get_extra_info("socket"))
+            self._socket.shutdown(socket.SHUT_WR)

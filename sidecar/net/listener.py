@@ -16,8 +16,6 @@ ACCEPT_BATCH = 256
 STARVED_PAUSE_S = 0.02
 OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
-_adoptions: set[asyncio.Task[None]] = set()
-
 
 class ListenError(Exception):
     pass
@@ -46,6 +44,7 @@ class Listener:
             reason = (error.strerror or str(error)).partition(" (while")[0]
             raise ListenError(f"cannot listen on {address}: {reason}") from error
         self._socket.setblocking(False)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
         self.address = Address(*self._socket.getsockname()[:2])
         self._accepted = accepted
         self._batch = batch
@@ -74,21 +73,6 @@ class Listener:
                     self._loop.remove_reader(self._socket)
                     self._loop.call_later(STARVED_PAUSE_S, self._listen)
                 return False
+            sock.setblocking(False)
             self._accepted(sock, peer[0].removeprefix("::ffff:"))
         return True
-
-
-def adopt(sock: socket.socket, protocol: asyncio.Protocol, failed: Callable[[], None] = lambda: None) -> None:
-    """Give an accepted socket a transport."""
-
-    async def connect() -> None:
-        try:
-            await loop.connect_accepted_socket(lambda: protocol, sock)
-        except OSError:
-            sock.close()
-            failed()
-
-    loop = asyncio.get_running_loop()
-    task = loop.create_task(connect())
-    _adoptions.add(task)
-    task.add_done_callback(_adoptions.discard)

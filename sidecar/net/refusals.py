@@ -18,7 +18,6 @@ class Refusals:
     def refuse(self, sock: socket.socket, answer: bytes) -> None:
         if len(self._lingering) == MOST_REFUSALS:
             self._close(next(iter(self._lingering)))
-        sock.setblocking(False)
         with suppress(OSError):
             sock.send(answer)
             sock.shutdown(socket.SHUT_WR)

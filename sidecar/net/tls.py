@@ -1,12 +1,9 @@
-"""TLS to an upstream, over a plain transport.
-
-The loop's own TLS would lose a reply (a 413, say) that is in the socket when a write fails.
-Here the session outlives the transport, so those bytes can still be decrypted.
-"""
+"""TLS to an upstream, as a filter on the bytes of a link."""
 
 import asyncio
 import socket
 import ssl
+from contextlib import suppress
 from functools import lru_cache
 
 _READ_BYTES = 64 * 1024
@@ -36,7 +33,8 @@ class TlsSession:
         while True:
             try:
                 self._session.do_handshake()
-                return  # what is left to send goes with the first request
+                await loop.sock_sendall(sock, self._outgoing.read())
+                return
             except ssl.SSLWantReadError:
                 await loop.sock_sendall(sock, self._outgoing.read())
             if data := await loop.sock_recv(sock, _READ_BYTES):
@@ -45,12 +43,12 @@ class TlsSession:
                 self._incoming.write_eof()
 
     def encrypt(self, plain: bytes) -> bytes:
-        if plain:
+        with suppress(ssl.SSLError):  # the session has failed, which reading reports
             self._session.write(plain)
         return self._outgoing.read()
 
-    def decrypt(self, data: bytes) -> bytes:
-        """Raise an SSLError if the records are bad, or are an alert."""
+    def decrypt(self, data: bytes) -> bytes | None:
+        """Empty at the end of input, and None if no record is whole. A bad record raises an SSLError."""
         self._incoming.write(data)
         records = []
         try:
@@ -58,5 +56,6 @@ class TlsSession:
                 records.append(record)
             self.ended = True
         except ssl.SSLWantReadError:
-            pass
+            if data:
+                return b"".join(records) or None
         return b"".join(records)
