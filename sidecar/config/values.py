@@ -148,5 +148,5 @@ def read_endpoint(text: str) -> Endpoint:
             f"{text!r} is not an upstream: write http://host:port, https://… or unix:/path"
         ) from None
     if url.path.strip("/") or url.query or url.fragment:
-        raise ValueError(f"an upstream has no path or query: write {url.scheme}://{url.netloc}")
+        raise ValueError(f"an upstream has no path: write {url.scheme}://{url.netloc}")
     return Endpoint(address, secure=url.scheme == "https")

@@ -16,9 +16,8 @@ RATIO_BOUNDS = (0.1, 0.25, 0.5, 0.75, 0.9, 1.0, inf)
 
 # Places in a route's tally. Every request adds to these, so they lie side by side in one array:
 # as separate objects they cost 2 µs a request in cache misses, with 120 routes.
-BEGUN, _STATUS_200, _DURATION_TOTAL, _RATIO_TOTAL, _RATIOS = range(5)
-_DURATIONS = _RATIOS + len(RATIO_BOUNDS)
-_TALLY_SIZE = _DURATIONS + len(SECONDS_BOUNDS)
+BEGUN, _DURATION_TOTAL, _RATIO_TOTAL, _DURATIONS = range(4)
+_LEAST_RATIO_BOUND = RATIO_BOUNDS[0]
 
 
 class Histogram(Struct):
@@ -29,12 +28,22 @@ class Histogram(Struct):
 
 class RouteCounts:
     __slots__ = (
-        *("tally", "_other_statuses", "timeouts", "failures", "ignored_headers", "timeout_s"),
+        *(
+            "tally",
+            "_other_statuses",
+            "_other_ratios",
+            "timeouts",
+            "failures",
+            "ignored_headers",
+            "timeout_s",
+        ),
         *("watching", "abandoned", "late_replies", "_lateness", "_lateness_total_s"),
     )
 
     def __init__(self) -> None:
-        self.tally = array("d", [0]) * _TALLY_SIZE
+        self.tally = array("d", [0]) * (_DURATIONS + len(SECONDS_BOUNDS))
+        # The usual status and the usual ratio are not counted: they are what is left of the total.
+        self._other_ratios = [0] * len(RATIO_BOUNDS)
         self._other_statuses: defaultdict[int, int] = defaultdict(int)
         self.timeouts: defaultdict[tuple[str, str, str], int] = defaultdict(int)  # by cause, source, mode
         self.failures: defaultdict[str, int] = defaultdict(int)  # by cause
@@ -48,14 +57,13 @@ class RouteCounts:
 
     def count_request(self, status: int, duration_s: float, share_of_limit: float) -> None:
         tally = self.tally
-        if status == 200:
-            tally[_STATUS_200] += 1.0
-        else:
-            self._other_statuses[status] += 1
-        tally[_DURATION_TOTAL] += duration_s
         tally[_DURATIONS + bisect_left(SECONDS_BOUNDS, duration_s)] += 1.0
+        tally[_DURATION_TOTAL] += duration_s
         tally[_RATIO_TOTAL] += share_of_limit
-        tally[_RATIOS + bisect_left(RATIO_BOUNDS, share_of_limit)] += 1.0
+        if share_of_limit > _LEAST_RATIO_BOUND:
+            self._other_ratios[bisect_left(RATIO_BOUNDS, share_of_limit)] += 1
+        if status != 200:
+            self._other_statuses[status] += 1
 
     def count_late_reply(self, status: int, late_s: float) -> None:
         self.late_replies[status] += 1
@@ -63,13 +71,18 @@ class RouteCounts:
         self._lateness_total_s += late_s
 
     @property
+    def _ended(self) -> int:
+        return int(sum(self.tally[_DURATIONS:]))
+
+    @property
     def requests(self) -> dict[int, int]:
         """By status."""
-        return ({200: int(self.tally[_STATUS_200])} if self.tally[_STATUS_200] else {}) | self._other_statuses
+        usual = self._ended - sum(self._other_statuses.values())
+        return ({200: usual} if usual else {}) | self._other_statuses
 
     @property
     def in_flight(self) -> int:
-        return int(self.tally[BEGUN]) - sum(self.requests.values())
+        return int(self.tally[BEGUN]) - self._ended
 
     @property
     def duration(self) -> Histogram:
@@ -77,7 +90,8 @@ class RouteCounts:
 
     @property
     def budget_used(self) -> Histogram:
-        return Histogram(RATIO_BOUNDS, self.tally[_RATIOS:_DURATIONS], self.tally[_RATIO_TOTAL])
+        buckets = [self._ended - sum(self._other_ratios), *self._other_ratios[1:]]
+        return Histogram(RATIO_BOUNDS, buckets, self.tally[_RATIO_TOTAL])
 
     @property
     def lateness(self) -> Histogram:

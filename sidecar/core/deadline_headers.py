@@ -92,7 +92,7 @@ class DeadlineHeaders:
         self.always_written = tuple(self._write.values())
 
     def inherit(self, fields: Iterable[tuple[bytes, bytes]]) -> tuple[float, Formats, Formats]:
-        """From headers with lower-case names, return the least budget, what to write, and what was malformed."""
+        """Return the least budget, what to write, and what was malformed. The names are in lower case."""
         budget_s, formats = inf, self.always_written
         malformed: Formats = ()
         for name, value in fields:

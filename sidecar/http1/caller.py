@@ -57,12 +57,32 @@ class CallerConnection(Link):
     def received(self, data: bytes, now: float) -> None:
         if self.relay is not None:
             self.relay.request_data(data, now)
-        elif self._lingering_since_at is not None:
+            return
+        if self._lingering_since_at is not None:
             self._due_at = min(now + LINGER_SILENCE_S, self._lingering_since_at + LINGER_S)
-        elif self.blocked:
+            return
+        if self.blocked:
             self.keep(data)
-        else:
-            self._take_request(data, now)
+            return
+        gateway = self.gateway
+        try:
+            head, data = self._heads.take(data, gateway.limits.head_bytes)
+            if head is None:
+                self._await_rest_of_head(now)
+                return
+            request = gateway.parser.parse(head, self._peer)
+        except BadMessage as fault:
+            self._refuse_unread(
+                Cause.BAD_REQUEST, str(fault), 431 if isinstance(fault, HeadTooLarge) else 400
+            )
+            return
+        lane, began_at = gateway.lane, self._head_began_at
+        exchange = Exchange(lane, lane.routes.match(request), request, began_at or now)
+        if began_at is not None:
+            self._head_began_at = None
+            exchange.head_was_slow(now)
+        self.relay = relay = Relay(self, exchange, request)
+        relay.start(data, now)
 
     def ended(self, broken: bool) -> None:
         if broken:
@@ -126,28 +146,10 @@ class CallerConnection(Link):
 
     # Requests
 
-    def _take_request(self, data: bytes, now: float) -> None:
-        gateway, began_at = self.gateway, self._head_began_at
-        try:
-            head, data = self._heads.take(data, gateway.limits.head_bytes)
-            if head is None:
-                if began_at is None and self._heads.partial is not None:
-                    self._head_began_at = now
-                    self._wait_until(now + gateway.limits.head_timeout_s)
-                return
-            request = gateway.parser.parse(head, self._peer)
-        except BadMessage as fault:
-            request, exchange = gateway.unreadable(began_at or now)
-            status = 431 if isinstance(fault, HeadTooLarge) else 400
-            self._refuse(request, exchange.fail(Cause.BAD_REQUEST, now, str(fault), status=status))
-            return
-        lane = gateway.lane
-        exchange = Exchange(lane, lane.routes.match(request), request, began_at or now)
-        if began_at is not None:
-            self._head_began_at = None
-            exchange.head_was_slow(now)
-        self.relay = relay = Relay(self, exchange, request)
-        relay.start(data, now)
+    def _await_rest_of_head(self, now: float) -> None:
+        if self._head_began_at is None and self._heads.partial is not None:
+            self._head_began_at = now
+            self._wait_until(now + self.gateway.limits.head_timeout_s)
 
     def keep(self, data: bytes) -> None:
         self.queued += data
@@ -159,7 +161,7 @@ class CallerConnection(Link):
         data, self.queued = self.queued, b""
         if data and self.open:
             try:
-                self._take_request(data, monotonic())
+                self.received(data, monotonic())
             except Exception as error:
                 self.crashed(error)
         if self.relay is None:
@@ -229,10 +231,10 @@ class CallerConnection(Link):
         elif self.busy:
             self._refuse_unread(Cause.SHUTDOWN)
 
-    def _refuse_unread(self, cause: Cause) -> None:
+    def _refuse_unread(self, cause: Cause, why: str = "", status: int = 0) -> None:
         now = monotonic()
         request, exchange = self.gateway.unreadable(self._head_began_at or now)
-        self._refuse(request, exchange.fail(cause, now))
+        self._refuse(request, exchange.fail(cause, now, why, status=status))
 
     def _refuse(self, request: RequestHead, failure: Failure) -> None:
         self.send(render_failure(failure, request, keep_alive=False))

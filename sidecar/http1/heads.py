@@ -7,6 +7,7 @@ import httptools
 
 TOKEN = rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
 NOT_HTTP = "it does not begin like HTTP/1.1"
+TOO_MANY_ZEROS = "its Content-Length has thousands of digits"  # which llhttp allows, and `int` does not
 
 _BEGINNING = re.compile(TOKEN[:-1])
 _BLANK_LINE = re.compile(rb"\n\r?\n")

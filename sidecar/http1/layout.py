@@ -23,7 +23,7 @@ _Shape = TypeVar("_Shape")
 
 
 def splitter(varying: Iterable[bytes], steady: Iterable[bytes], *beginnings: bytes) -> re.Pattern[bytes]:
-    """For the fields of these names, those of framing and of the hop, and lines that begin like these patterns."""
+    """For these names, the fields of framing and of the hop, and lines that begin like these patterns."""
     marks = [
         *beginnings,
         *(re.escape(name) + b":" for name in (b"content-length", b"keep-alive", b"http2-settings", *varying)),
@@ -93,8 +93,3 @@ def remove_plain_lines(parts: list[bytes], names: frozenset[bytes]) -> None:
         parts[index] = b"\r\n".join(
             [first, *(line for line in lines if line.partition(b":")[0].lower() not in names)]
         )
-
-
-def length_in(value: bytes) -> int:
-    """llhttp has judged it, but allows more leading zeros than `int` does."""
-    return int(value if len(value) < 100 else value.strip()[-20:])

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from sidecar.core.failure import LONGEST_ECHO_BYTES, Failure
 from sidecar.http1.bodies import Body, Chunked, Rechunked, Sized
-from sidecar.http1.heads import NOT_HTTP, BadMessage, HeadReader
-from sidecar.http1.layout import CHUNKED, UNSTATED, Layout, length_in, remember, remove_plain_lines, splitter
+from sidecar.http1.heads import NOT_HTTP, TOO_MANY_ZEROS, BadMessage, HeadReader
+from sidecar.http1.layout import CHUNKED, UNSTATED, Layout, remember, remove_plain_lines, splitter
 from sidecar.http1.requests import Asks, RequestHead
 
 _STATUS_LINE = re.compile(rb"HTTP/1\.([0-9]) ([1-9][0-9][0-9])(?![^ \r\n])")
@@ -74,7 +74,10 @@ def parse_reply(head: bytes, asks: Asks) -> tuple[ReplyShape, bytes, int]:
         remove_plain_lines(parts, shape.named_by_connection)
         parts[0] = b"HTTP/1.1" + parts[0][8:]
         parts.append(shape.added)
-    return shape, b"".join(parts), length_in(parts[shape.length_at]) if shape.length_at else shape.length
+    try:
+        return shape, b"".join(parts), int(parts[shape.length_at]) if shape.length_at else shape.length
+    except ValueError:
+        raise BadMessage(TOO_MANY_ZEROS) from None
 
 
 def _shape_of(beginning: bytes, marks: bytes, asks: Asks) -> ReplyShape:

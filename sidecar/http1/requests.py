@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from sidecar.core.deadline_headers import Formats
 from sidecar.core.request_ids import new_request_id
-from sidecar.http1.heads import NOT_HTTP, TOKEN, BadMessage, HeadReader
-from sidecar.http1.layout import CHUNKED, Layout, length_in, remember, remove_plain_lines, splitter
+from sidecar.http1.heads import NOT_HTTP, TOKEN, TOO_MANY_ZEROS, BadMessage, HeadReader
+from sidecar.http1.layout import CHUNKED, Layout, remember, remove_plain_lines, splitter
 
 # Any method and any target, such as raw UTF-8: the service decides what it accepts.
 _REQUEST_LINE = re.compile(rb"(%s) ([!-~\x80-\xff]++) HTTP/1\.([0-9])(?![^\r\n])" % TOKEN)
@@ -120,7 +120,10 @@ class RequestParser:
         elif not (request_id := parts[shape.request_id_at].strip(b" \t")):
             request_id = new_request_id()
             parts[shape.request_id_at] = b" " + request_id
-        length = length_in(parts[shape.length_at]) if shape.length_at else shape.length
+        try:
+            length = int(parts[shape.length_at]) if shape.length_at else shape.length
+        except ValueError:
+            raise BadMessage(TOO_MANY_ZEROS) from None
         head = b"".join(parts)
         if not shape.deadlines_at:
             return RequestHead(method, target, request_id, shape, length, head, head)
