@@ -4,7 +4,6 @@ import yaml
 
 from sidecar.config.errors import Mistakes
 
-MOST_DEPTH = 32
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 
@@ -21,7 +20,6 @@ def is_null(node: yaml.Node) -> bool:
 
 def compose(data: bytes, mistakes: Mistakes) -> yaml.Node:
     try:
-        _check_depth(data, mistakes)
         documents = [node for node in yaml.compose_all(data, yaml.CSafeLoader) if not is_null(node)]
     except yaml.MarkedYAMLError as error:
         _explain(error, data, mistakes)
@@ -37,15 +35,6 @@ def compose(data: bytes, mistakes: Mistakes) -> yaml.Node:
         )
     root: yaml.Node = documents[0]
     return root
-
-
-def _check_depth(data: bytes, mistakes: Mistakes) -> None:
-    """The composer recurses in C, where too deep a file would end the process."""
-    depth = 0
-    for event in yaml.parse(data, yaml.CSafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > MOST_DEPTH and event.start_mark:
-            mistakes.give_up(f"this is nested more than {MOST_DEPTH} deep", event.start_mark.line + 1)
 
 
 def _explain(error: yaml.MarkedYAMLError, data: bytes, mistakes: Mistakes) -> None:

@@ -4,7 +4,7 @@ None means that a key was not given. The defaults are in `core.policy` and `conf
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -151,9 +151,10 @@ def _as_written(node: Any) -> Any:
 
 
 def json_schema() -> dict[str, Any]:
-    definitions = _as_written(msgspec.json.schema(File)["$defs"])
-    for read_into in (Address, Endpoint):
-        del definitions[read_into.__name__]
+    definitions = msgspec.json.schema(File)["$defs"]
+    for read_into, meta in map(get_args, (Listen, Url)):  # msgspec drops a struct's Meta
+        definitions[read_into.__name__] = meta.extra_json_schema
+    definitions = _as_written(definitions)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **definitions.pop(File.__name__),

@@ -50,6 +50,11 @@ class Pool:
             connection.drop()
         return None
 
+    def open_now(self, now: float) -> UpstreamConnection | None:
+        """The caller has taken room for it."""
+        sock = self.dialer.dial_now()
+        return None if sock is None else UpstreamConnection(sock, None, self, now + self.age_s)
+
     def give_back(self, connection: UpstreamConnection, now: float) -> None:
         stale_at = now + self.keepalive_s
         if stale_at > connection.retire_at:

@@ -158,6 +158,9 @@ class Relay:
         if not pool.room.take():
             self._fail(Cause.OVERLOADED)
             return
+        if connection := pool.open_now(now):
+            self.connected(connection)
+            return
         self._dial = Dial(pool, self)
         self.caller.alarm.ring_by(self.exchange.due_at)
         self.steer()
@@ -345,7 +348,7 @@ class Relay:
             self._fail(Cause.INTERNAL_ERROR)
             return
         self.exchange.abandon("internal_error", monotonic())
-        if self.upstream is not None and self.upstream.user is self:
+        if self.upstream is not None:
             self.upstream.drop()
         self.caller.cut()
 

@@ -34,16 +34,24 @@ class UpstreamConnection(Link):
         self.retire_at = self.stale_at = retire_at
 
     def received(self, data: bytes, now: float) -> None:
-        if self.user is not None:
-            self.user.reply_data(self, data, now)
-        else:  # nobody asked for this, so the connection is out of step
+        user = self.user
+        if user is None:  # nobody asked for this, so the connection is out of step
             self.pool.evict(self)
+            return
+        try:
+            user.reply_data(self, data, now)
+        except Exception as error:
+            user.crashed(error)  # by now it may have let go of this connection
 
     def ended(self, broken: bool) -> None:
-        if self.user is not None:
-            self.user.upstream_closed(broken)
-        else:
+        user = self.user
+        if user is None:
             self.pool.evict(self)
+            return
+        try:
+            user.upstream_closed(broken)
+        except Exception as error:
+            user.crashed(error)
 
     def flow_changed(self) -> None:
         if self.user is not None:

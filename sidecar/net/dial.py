@@ -1,6 +1,7 @@
 """Opens connections to one upstream: lookup, each address in turn, then TLS. The caller sets the limit."""
 
 import asyncio
+import errno
 import socket
 from collections.abc import Sequence
 from math import inf
@@ -22,6 +23,7 @@ class DialError(Exception):
     def __init__(self, cause: Cause, error: OSError) -> None:
         super().__init__(str(error) or type(error).__name__)
         self.cause = Cause.OVERLOADED if error.errno in OUT_OF_RESOURCES else cause
+        error.__traceback__ = None  # its frames refer back to it, and cycles are rarely collected
 
 
 class Resolver:
@@ -39,6 +41,9 @@ class Resolver:
             self._stale_at = inf
         except socket.gaierror:
             pass  # a name
+
+    def fresh_addresses(self) -> Sequence[AddrInfoType]:
+        return () if isinstance(self._answer, OSError) or monotonic() >= self._stale_at else self._answer
 
     async def addresses(self) -> Sequence[AddrInfoType]:
         if monotonic() >= self._stale_at:
@@ -69,6 +74,19 @@ class Dialer:
         address = upstream.endpoint.address
         self._resolver = Resolver(address) if isinstance(address, Address) else None
 
+    def dial_now(self) -> socket.socket | None:
+        """On this machine a connection is usually made within the call, and so needs no task."""
+        endpoint = self._upstream.endpoint
+        if self._resolver is None:
+            return _connect_at_once(socket.AF_UNIX, str(endpoint.address))
+        for family, _, _, _, address in () if endpoint.secure else self._resolver.fresh_addresses():
+            if not str(address[0]).startswith(("127.", "::1")):
+                break
+            if sock := _connect_at_once(family, address):
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return sock
+        return None
+
     async def dial(self) -> tuple[socket.socket, TlsSession | None]:
         upstream = self._upstream
         address = upstream.endpoint.address
@@ -91,6 +109,22 @@ class Dialer:
                 raise DialError(Cause.TLS_ERROR, error) from None
             raise
         return sock, tls
+
+
+def _connect_at_once(family: int, address: str | tuple[object, ...]) -> socket.socket | None:
+    """None if it would take time, or failed. `Dialer.dial` then finds out which."""
+    try:
+        sock = socket.socket(family)
+    except OSError:
+        return None
+    sock.setblocking(False)
+    error = sock.connect_ex(address)
+    if error == errno.EINPROGRESS:
+        error = sock.connect_ex(address)
+    if not error:
+        return sock
+    sock.close()
+    return None
 
 
 async def _connect_tcp(resolver: Resolver) -> socket.socket:

@@ -1,0 +1,111 @@
+"""The real `sidecar` process."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from textwrap import dedent
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.wire import PATIENCE_S, connect, eventually, in_background, request
+
+COMMAND = [sys.executable, "-m", "sidecar"]
+ANY_PORTS = ["--listen", "0", "--admin", "0"]
+
+
+def environment(**variables):
+    return {name: value for name, value in os.environ.items() if not name.startswith("SIDECAR_")} | variables
+
+
+def sidecar_command(*arguments, **variables):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=environment(**variables), timeout=30)
+
+
+def patched(code):
+    """A command that runs this code first, to bring about what a test cannot from outside."""
+    return [sys.executable, "-c", f"{dedent(code)}\nfrom sidecar.cli.main import main\nmain()"]
+
+
+class Sidecar:
+    def __init__(self, arguments, command=COMMAND, read_log=True, variables=None):
+        self.process = subprocess.Popen(
+            [*command, *map(str, arguments)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            env=environment(**variables or {}),
+        )
+        self.log, self.text, self._wires = [], [], []
+        while not self.log:
+            line = self.process.stdout.readline()
+            assert line, self.process.stderr.read().decode()
+            self._note(line)
+        self.port, self.admin_port = (int(self.log[0][key].rpartition(":")[2]) for key in ("listen", "admin"))
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._reader = in_background(lambda: read_log and [self._note(line) for line in self.process.stdout])
+
+    def _note(self, line):
+        if line.startswith(b"{"):
+            self.log.append(json.loads(line))
+        else:
+            self.text.append(line.decode())
+
+    def connect(self, port=None, host="127.0.0.1"):
+        self._wires.append(connect(port or self.port, host))
+        return self._wires[-1]
+
+    def send(self, data):
+        return self.connect().send(data)
+
+    def ask(self, *arguments, **keywords):
+        return self.send(request(*arguments, **keywords)).read_message()
+
+    def admin(self, path, method="GET"):
+        wire = self.connect(self.admin_port).send(request(f"{method} {path}"))
+        message = wire.read_message()
+        wire.close()
+        return message
+
+    def samples(self):
+        families = text_string_to_metric_families(self.admin("/metrics").body.decode())
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
+        samples = [sample for sample in self.samples() if sample.name == f"sidecar_{name}"]
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+    def events(self, event, **fields):
+        return [line for line in self.log if (fields | {"event": event}).items() <= line.items()]
+
+    def event(self, event, **fields):
+        return eventually(lambda: self.events(event, **fields), f"{event} {fields}")[-1]
+
+    @contextmanager
+    def paused(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def hang_up(self):
+        while self._wires:
+            self._wires.pop().close()
+
+    def wait(self):
+        status = self.process.wait(PATIENCE_S)
+        self._reader.result(PATIENCE_S)
+        return status
+
+    def stop(self):
+        """Return what it wrote to stderr."""
+        self.hang_up()
+        self.process.kill()
+        self.wait()
+        with self.process:
+            return self.process.stderr.read().decode()
