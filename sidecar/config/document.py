@@ -4,6 +4,8 @@ import yaml
 
 from sidecar.config.errors import Mistakes
 
+NO_BREAK_ADVICE = "replace the no-break space with a plain one"
+
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 
@@ -43,11 +45,16 @@ def _explain(error: yaml.MarkedYAMLError, data: bytes, mistakes: Mistakes) -> No
     unfinished = "simple key" in context or "quoted" in context or "flow" in context
     mark = (error.context_mark if unfinished else error.problem_mark) or error.problem_mark
     index = mark.line if mark else 0
-    text = b"".join(data.splitlines()[index : index + 1])
+    lines = data.splitlines()[: index + 1]
+    text = lines[-1] if lines else b""
+    # After a colon it makes plain text of its line, and the problem shows later.
+    no_break_at = [number for number, line in enumerate(lines) if b"\xc2\xa0" in line.partition(b"#")[0]]
     if text.lstrip(b" ").startswith(b"\t"):
         fix = "indent with spaces, not tabs"
-    elif b"\xc2\xa0" in text:
-        fix = "replace the no-break space with a plain one"
+    elif text.startswith(b"```"):
+        fix = "remove the ``` lines, which are Markdown"
+    elif no_break_at:
+        index, fix = no_break_at[-1], NO_BREAK_ADVICE
     elif "flow" in context:
         fix = "close each { and [, and between them put quotes around text that has braces or commas"
     elif "quoted" in context:

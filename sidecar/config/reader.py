@@ -9,7 +9,7 @@ from typing import Any, cast
 import yaml
 from msgspec import inspect
 
-from sidecar.config.document import is_null, layers_of, line_of
+from sidecar.config.document import NO_BREAK_ADVICE, is_null, layers_of, line_of
 from sidecar.config.errors import KeyPath, Mistakes
 from sidecar.config.schema import EXTENSION_PREFIX, File
 
@@ -160,7 +160,7 @@ class Reader:
 
 def _unknown(key: str, known: list[str]) -> str:
     if "\N{NO-BREAK SPACE}" in key:
-        return "replace the no-break space with a plain one"
+        return NO_BREAK_ADVICE
     if "/" in key:
         return "this looks like a route: indent it one level under `routes:`"
     if close := get_close_matches(key.lower(), known, n=1, cutoff=0.7):

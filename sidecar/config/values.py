@@ -21,6 +21,9 @@ LONGEST_SOCKET_PATH = 107
 
 _BOOLEANS = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
 _SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?(?:e\+?0?[0-9])?)\s*(?:([km])i?)?b?")
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"
+)  # `isprintable` refuses some emoji
 _HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _RESERVED_HEADERS = (
     "authorization connection content-length expect host keep-alive te transfer-encoding upgrade "
@@ -83,7 +86,7 @@ def read_head_size(text: str) -> int:
 
 
 def read_name(text: str) -> str:
-    if not (text and text.isprintable() and len(text) <= LONGEST_NAME):
+    if not (0 < len(text) <= LONGEST_NAME) or _UNPRINTABLE.search(text):
         raise ValueError(f"write a name of 1 to {LONGEST_NAME} printable characters")
     return text
 

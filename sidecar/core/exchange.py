@@ -138,6 +138,7 @@ class Exchange:
             self.due_at = min(self.deadline_at, now + self.lane.connect_s)
 
     def connected(self) -> None:
+        self.phase = DIALING if self.sent else ARRIVED  # if the time is now up, the upstream is not at fault
         self.due_at = self.deadline_at
 
     def sending(self, now: float) -> tuple[Formats | None, int]:

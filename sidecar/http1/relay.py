@@ -168,10 +168,10 @@ class Relay:
     def connected(self, connection: UpstreamConnection) -> None:
         now = monotonic()
         self._dial = None
+        self.exchange.connected()
         if now >= self.exchange.deadline_at and self.expire(now):
             connection.pool.give_back(connection, now)
             return
-        self.exchange.connected()
         self._send(connection, now)
         self._body_copy = None  # only a reused connection earns a resend
         if self.exchange.caller_left:

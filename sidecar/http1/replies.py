@@ -64,6 +64,8 @@ _shapes: dict[Hashable, ReplyShape] = {}
 
 def parse_reply(head: bytes, asks: Asks) -> tuple[ReplyShape, bytes, int]:
     """Return its shape, the head to forward without its end, and the length of its body."""
+    if 0 in head:  # llhttp does not look at the reason phrase
+        raise BadMessage("its status line has a NUL")
     parts = _PATTERN.split(head)
     marks = b"".join(parts[1::3])
     key = head[:13], marks, asks

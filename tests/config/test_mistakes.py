@@ -64,6 +64,8 @@ def errors(text, environ=None, **flags):
         ('service: "a\nadmin: 1', "2", "close the quote"),
         ("timeout: *nope", "2", "define &name"),
         ("routes:\n\u00a0\u00a0/a: 1s", "3", "no-break space"),
+        ("service:\u00a0a\nadmin: 1", "2", "no-break space"),
+        ("```yaml\nadmin: 1\n```", "2", "remove the ```"),
         ("---\nadmin: 1", "3", "keep one"),
         ("x-deep: " + "[" * 100_000, "2", "nest"),
         ("x-deep:\n" + "- " * 400_000, "3", "nest"),

@@ -124,6 +124,11 @@ def test_variables_in_values(environ, seconds):
     assert parse(UPSTREAM + "timeout: ${T:-60}s", environ).routes.default.policy.timeout_s == seconds
 
 
+def test_a_name_may_be_any_text():
+    name = "caf\u00e9 \U0001f469\u200d\U0001f4bb"
+    assert parse(f"{UPSTREAM}service: {name}").service == name
+
+
 def test_a_variable_is_only_ever_text():
     assert parse(UPSTREAM + "service: ${S}", {"S": "a: ${B} #c"}).service == "a: ${B} #c"
 

@@ -54,7 +54,11 @@ async def asgi(scope, receive, send):
         if not message.get("more_body"):
             target = scope["raw_path"] + b"?" + scope["query_string"]
             page = echo(scope["method"], target, dict(scope["headers"]).get(b"x-my-header"), body)
-    start = {"type": "http.response.start", "status": page[0], "headers": page[1]}
+    start = {
+        "type": "http.response.start",
+        "status": page[0],
+        "headers": [(n.encode(), v.encode()) for n, v in page[1]],
+    }
     for piece in [*page[2], b""]:
         if piece is None:
             raise RuntimeError("crashing on purpose")

@@ -110,7 +110,8 @@ def test_the_same_with_and_without_the_sidecar(site, client):
         dict(zip(calls, client(at(url, *(call for call, _ in calls.values()))), strict=True))
         for url in (site.direct_url, site.url)
     )
-    assert through == direct
+    # Alone, Node's fetch takes gunicorn's cut reply for whole. Through the sidecar no client does.
+    assert through | {"cut": None} == direct | {"cut": None}
     assert {name: got and got[0] for name, got in through.items()} == {
         name: row[1] for name, row in calls.items()
     }

@@ -186,7 +186,7 @@ def is_matter_of_taste(fault):
     """h11 refuses these, and other services take them. None leaves the end of a message in doubt."""
     return re.search(
         r"Missing mandatory Host|Only Transfer-Encoding: chunked|multiple Transfer-Encoding"
-        r"|illegal request line: .*\\x[89a-f]|illegal header line: .*\\x0[bc]|illegal chunk header: .*( |\\t)",
+        r"|illegal request line: .*\\x[89a-f]|illegal (header|status) line: .*\\x0[bc]|illegal chunk header: .*( |\\t)",
         fault,
     )
 
