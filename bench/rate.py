@@ -57,7 +57,9 @@ def _upstream() -> Server:
         location = /chunked {{ ssi on; ssi_types *; {small} }}
         location = /closing {{ keepalive_timeout 0; {small} }}
         location = /large {{ root {WORK}; }}
-        location = /read {{ client_body_buffer_size 2m; proxy_pass http://itself/?reply=small; }}"""
+        location = /read {{
+            client_body_buffer_size 2m; set $small "/?reply=small"; proxy_pass http://itself$small;
+        }}"""
     # nginx's `return` answers before it has read a body. Its proxy reads first.
     http = f"""
         upstream itself {{ server 127.0.0.1:{port}; keepalive 64; }}
