@@ -105,5 +105,5 @@ class DeadlineHeaders:
             if seconds is None:
                 malformed += (header,)
             elif seconds < budget_s:
-                budget_s = min(seconds, LONGEST_S)
+                budget_s = seconds if seconds < LONGEST_S else LONGEST_S
         return budget_s, formats, malformed

@@ -90,7 +90,8 @@ class Exchange:
                 return False
             self.counts.ignored_headers[header.name.decode()] += 1
         self._caller_budget_s = budget_s
-        self._run_limit(self._limit_s, self._limit_from_at)
+        if budget_s < self._limit_s:
+            self.due_at = self.deadline_at = self.started_at + budget_s
         return True
 
     def head_was_slow(self, now: float) -> None:

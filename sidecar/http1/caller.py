@@ -184,9 +184,9 @@ class CallerConnection(Link):
     # Endings
 
     def relay_ended(self, keep_alive: bool, now: float) -> None:
-        self.relay = None
+        relay, self.relay = self.relay, None
         if not keep_alive or self.at_eof:
-            self._linger(now)
+            self._linger(now, said_all=relay is not None and relay.request.is_last and not self.queued)
             return
         self._due_at = due_at = now + self.gateway.limits.caller_idle_s
         if due_at < self.alarm.rings_at:
@@ -240,9 +240,9 @@ class CallerConnection(Link):
         self.send(render_failure(failure, request, keep_alive=False))
         self._linger(monotonic())
 
-    def _linger(self, now: float) -> None:
+    def _linger(self, now: float, said_all: bool = False) -> None:
         self.flush()
-        if not self.open or (self.at_eof and not self.blocked):
+        if not self.open or ((said_all or self.at_eof) and not self.blocked):
             self.drop()
         elif self._lingering_since_at is None:
             self._lingering_since_at = now

@@ -67,6 +67,11 @@ class RequestHead(Struct, gc=False):
         """Stands for a request that is refused before its head is known."""
         return cls(b"", b"", new_request_id(), RequestShape(), 0, b"", b"")
 
+    @property
+    def is_last(self) -> bool:
+        """Whether the caller has promised that nothing follows this head."""
+        return not (self.shape.keep_alive or self.length or self.shape.asks.upgrade or self.shape.asks.connect)
+
     def values(self, name: bytes) -> list[bytes]:
         fields = (line.partition(b":") for line in self.head.split(b"\r\n")[1:])
         return [value.strip(b" \t") for sent_name, _, value in fields if sent_name.lower() == name]

@@ -21,9 +21,11 @@ from time import monotonic
 
 from sidecar.net.tls import TlsSession
 
-READ_BYTES = 64 * 1024
+READ_BYTES = 120 * 1024  # from 128 KiB, malloc maps fresh pages for every read
 # A longer turn would make its clock, and so the budgets that it forwards, stale.
 MOST_IN_A_TURN = 64
+# More is passed on at once, while it is in the cache and so that its memory is used again.
+MOST_BATCHED_BYTES = 16 * 1024
 MOST_CATCH_UP_READS = 64
 
 _LINGER_ZERO = struct.pack("ii", 1, 0)
@@ -52,11 +54,21 @@ def serve_links() -> None:
 
 
 def _turn() -> None:
-    global _in_turn
     arrivals = []
     for descriptor, events in _poller.poll(0, MOST_IN_A_TURN):
-        link = _links[descriptor]
-        arrivals.append((link, link.fetch() if events == _READABLE else None))
+        link = _links.get(descriptor)
+        if link is None:  # closed earlier in this turn
+            continue
+        data = link.fetch() if events == _READABLE else None
+        if data and len(data) > MOST_BATCHED_BYTES:
+            _handle([(link, data)])
+        else:
+            arrivals.append((link, data))
+    _handle(arrivals)
+
+
+def _handle(arrivals: list[tuple["Link", bytes | None]]) -> None:
+    global _in_turn
     now = monotonic()
     _in_turn = True
     for link, data in arrivals:
