@@ -91,7 +91,8 @@ def nginx(upstream: int, limit_ms: int) -> Server:
         upstream service {{ server 127.0.0.1:{upstream}; keepalive 256; keepalive_requests 100000000; }}
         proxy_http_version 1.1; proxy_request_buffering off; proxy_max_temp_file_size 0;
         proxy_set_header Connection ""; proxy_set_header Host $http_host;
-        proxy_set_header X-Request-Id $request_id; proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;"""
+        proxy_set_header X-Request-Id $request_id;
+        proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;"""
     locations = [
         f"location {prefix(route)} {{ proxy_pass http://service; proxy_read_timeout {limit_ms}ms; }}\n"
         for route in range(ROUTES)

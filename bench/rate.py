@@ -1,4 +1,4 @@
-"""CPU time for each request. Load generator, proxy and upstream share one core, and the proxies take turns."""
+"""CPU time per request. Load generator, proxy and upstream share one core, and the proxies take turns."""
 
 import re
 import subprocess

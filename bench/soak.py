@@ -123,7 +123,8 @@ def _counter_verdicts(proxy: Server, seen: Counter[str]) -> dict[str, bool]:
     print(
         f"The sidecar counted {counted:,.0f} requests of {seen['sent']:,} sent and {answered:,} answered; "
         f"{timeouts:,.0f} response timeouts, of which {late:,.0f} late and {abandoned:,.0f} abandoned; "
-        f"{totals['config_reloads_total:ok']:.0f} reloads, and {totals['config_reloads_total:rejected']:.0f} rejected.\n"
+        f"{totals['config_reloads_total:ok']:.0f} reloads, "
+        f"and {totals['config_reloads_total:rejected']:.0f} rejected.\n"
     )
     return {
         "each response timeout is late or abandoned": timeouts == late + abandoned and late > 0 < abandoned,

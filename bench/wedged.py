@@ -18,6 +18,7 @@ LIMIT_S = 4.0
 ARRIVALS_PER_S = 2000
 ROUNDS = 3
 FEW, MANY = 500, 5000
+FIELDS = f"Host: bench\r\nCookie: {'c' * 400}\r\n"
 
 
 @dataclass
@@ -59,7 +60,7 @@ def time_out(proxy: Server, count: int, limit_s: float, per_s: float = ARRIVALS_
                 raise SystemExit(f"{proxy.name} left {len(waiting)} requests unanswered")
             while sent < min(elapsed_s * per_s, count):
                 sock, sent = sockets[sent], sent + 1
-                request = f"GET {prefix(sent % ROUTES)}{sent} HTTP/1.1\r\nHost: bench\r\nCookie: {'c' * 400}\r\n\r\n"
+                request = f"GET {prefix(sent % ROUTES)}{sent} HTTP/1.1\r\n{FIELDS}\r\n"
                 poller.register(sock, select.EPOLLIN)
                 waiting[sock.fileno()] = sock, time.monotonic()
                 sock.sendall(request.encode())

@@ -17,6 +17,7 @@ from sidecar.net.descriptors import MOST_ADMIN_CONNECTIONS
 from sidecar.net.listener import Listener
 
 IDLE_S = 120.0
+SCRAPE_S = 60.0
 METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _INDEX = "deadline-sidecar\n\n/healthz\n/readyz\n/metrics\n/routes\n"
 
@@ -98,12 +99,19 @@ class AdminServer:
             else web.Response(status=503, text="draining\n")
         )
 
-    async def _metrics(self, _: web.Request) -> web.Response:
-        body = bytearray()
-        for piece in self._subject.metrics():
-            body += piece
-            await asyncio.sleep(0)
-        return web.Response(body=body, headers={"Content-Type": METRICS_TYPE})
+    async def _metrics(self, request: web.Request) -> web.StreamResponse:
+        """Sent as it is made: with 500 routes, the whole would take 5 MB."""
+        response = web.StreamResponse(headers={"Content-Type": METRICS_TYPE})
+        try:
+            async with asyncio.timeout(SCRAPE_S):
+                await response.prepare(request)
+                for piece in self._subject.metrics():
+                    await response.write(piece)
+                    await asyncio.sleep(0)  # deadlines go first
+        except (TimeoutError, ConnectionError):
+            if request.transport is not None:
+                request.transport.abort()
+        return response
 
     async def _routes(self, _: web.Request) -> web.Response:
         routes = [_describe(lane, route) for lane in self._subject.lanes for route in lane.routes.routes]

@@ -132,7 +132,7 @@ def read_endpoint(text: str) -> Endpoint:
         path = "/" + text[5:].lstrip("/")
         if not (text[5:6] == "/" and path.isprintable() and 1 < len(path.encode()) <= LONGEST_SOCKET_PATH):
             raise ValueError(
-                f"write unix: and a whole path of at most {LONGEST_SOCKET_PATH} bytes, like unix:/run/app.sock"
+                f"write a whole path of at most {LONGEST_SOCKET_PATH} bytes, like unix:/run/app.sock"
             )
         return Endpoint(path)
     if "@" in text:

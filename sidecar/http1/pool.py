@@ -125,22 +125,22 @@ class Dial:
         self._task.cancel()
 
     def _done(self, task: asyncio.Task[tuple[socket.socket, TlsSession | None]]) -> None:
-        pool, waiter, error = self._pool, self._waiter, None if task.cancelled() else task.exception()
+        pool, waiter, now = self._pool, self._waiter, monotonic()
+        if task.cancelled() or task.exception():
+            pool.room.taken -= 1
+            if waiter is None:
+                return
         try:
-            if task.cancelled() or error is not None:
-                pool.room.taken -= 1
+            connection = UpstreamConnection(*task.result(), pool, now + pool.age_s)
+            if waiter is None:
+                pool.give_back(connection, now)
             else:
-                now = monotonic()
-                connection = UpstreamConnection(*task.result(), pool, now + pool.age_s)
-                if waiter is None:
-                    pool.give_back(connection, now)
-                else:
-                    waiter.connected(connection)
-            if waiter is not None and isinstance(error, DialError):
-                waiter.unreachable(error.cause, str(error))
-            elif error is not None and not isinstance(error, DialError):
-                raise error
-        except Exception as crash:
+                waiter.connected(connection)
+        except Exception as error:
             if waiter is None:
                 raise
-            waiter.crashed(crash)
+            if isinstance(error, DialError):
+                waiter.unreachable(error.cause, str(error))
+            else:
+                waiter.crashed(error)
+            error.__traceback__ = None  # it holds this frame, and so the task that holds it

@@ -107,7 +107,7 @@ class Relay:
             self._trim_copy()
         if body.done:
             self._request_ended(rest, now)
-        else:
+        elif self.upstream is not None:
             self.steer()
 
     def _request_ended(self, rest: bytes, now: float) -> None:
@@ -382,6 +382,7 @@ class Relay:
                 upstream.drop()
             else:
                 upstream.reset()
+            self.upstream = None
 
         if failure.cut and not self._answered:
             caller.cut()

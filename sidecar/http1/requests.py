@@ -70,7 +70,8 @@ class RequestHead(Struct, gc=False):
     @property
     def is_last(self) -> bool:
         """Whether the caller has promised that nothing follows this head."""
-        return not (self.shape.keep_alive or self.length or self.shape.asks.upgrade or self.shape.asks.connect)
+        shape = self.shape
+        return not (shape.keep_alive or self.length or shape.asks.upgrade or shape.asks.connect)
 
     def values(self, name: bytes) -> list[bytes]:
         fields = (line.partition(b":") for line in self.head.split(b"\r\n")[1:])

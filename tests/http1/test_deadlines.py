@@ -21,7 +21,8 @@ def test_a_504_says_everything_and_leaks_nothing(start, service):
         "HTTP/1.1 504 Gateway Timeout",
         "Content-Type: application/problem+json",
         f"Content-Length: {len(message.body)}",
-        f'Proxy-Status: orders; error=http_response_timeout; details="response_timeout after {elapsed_ms} ms"',
+        "Proxy-Status: orders; error=http_response_timeout; "
+        f'details="response_timeout after {elapsed_ms} ms"',
         "X-Request-Id: id-1",
         "Cache-Control: no-store",
     ]

@@ -288,8 +288,13 @@ def test_an_ambiguous_request_is_refused_and_its_connection_closed(pair, rest):
 
 @pytest.mark.parametrize(
     "sent",
-    [b"\x16\x03\x01\x02", b"GET /\r\n", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"GET /a b HTTP/1.1\r\n\r\n"]
-    + [b"POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n"],
+    [
+        b"\x16\x03\x01\x02",
+        b"GET /\r\n",
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+        b"GET /a b HTTP/1.1\r\n\r\n",
+        b"POST / HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+    ],
 )
 def test_what_is_not_http_1_is_told_so_at_once(pair, sent):
     assert pair[0].send(sent).read_message().failure == (400, "bad_request")

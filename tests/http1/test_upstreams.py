@@ -95,6 +95,12 @@ def test_a_post_that_arrives_with_the_close_goes_on_a_new_connection(start, serv
     assert caller.read_message().body == b"fresh"
 
 
+def test_it_works_where_there_is_no_epoll(start, service):
+    service.answer_always(lambda asked: reply(asked.body))
+    sidecar = start(command=patched("import select, selectors; del select.epoll"))
+    assert sidecar.ask("POST /", body=b"x" * 10_000_000).body == b"x" * 10_000_000
+
+
 def test_a_missing_unix_socket_is_a_503(start):
     assert start("", "unix:/no/such.sock").ask().failure == (503, "connection_refused")
 

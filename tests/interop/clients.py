@@ -1,4 +1,4 @@
-"""Clients that we did not write. Each makes a list of calls, and gives a result for each: None for an error."""
+"""Clients that we did not write. Each makes calls, and gives a result for each: None for an error."""
 
 import asyncio
 import base64

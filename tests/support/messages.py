@@ -186,13 +186,14 @@ def is_matter_of_taste(fault):
     """h11 refuses these, and other services take them. None leaves the end of a message in doubt."""
     return re.search(
         r"Missing mandatory Host|Only Transfer-Encoding: chunked|multiple Transfer-Encoding"
-        r"|illegal request line: .*\\x[89a-f]|illegal (header|status) line: .*\\x0[bc]|illegal chunk header: .*( |\\t)",
+        r"|illegal request line: .*\\x[89a-f]|illegal (header|status) line: .*\\x0[bc]"
+        r"|illegal chunk header: .*( |\\t)",
         fault,
     )
 
 
 def judge_requests(pieces):
-    """By our parsers alone: each whole request as (method, target, body, what is forwarded), and the fault."""
+    """By our parsers: each whole request as (method, target, body, what is forwarded), and the fault."""
     parser, heads = RequestParser(DeadlineHeaders().names, b"h"), request_reader()
     judged, body = [], None
     try:
