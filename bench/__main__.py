@@ -35,7 +35,9 @@ def main() -> int:
     verdicts: dict[str, bool] = {}
     for name in arguments.names or BENCHMARKS:
         print(f"\n## {name}\n", flush=True)
-        verdicts |= BENCHMARKS[name](proxies)
+        # The two builds differ only in CPU time.
+        contestants = [proxy for proxy in proxies if proxy != "uncompiled" or name in ("rate", "shapes")]
+        verdicts |= BENCHMARKS[name](contestants)
     print()
     for target, met in verdicts.items():
         print(f"{'met   ' if met else 'MISSED'}  {target}")

@@ -5,6 +5,7 @@ access log. The peers match routes by prefix, their cheapest way; the sidecar ma
 """
 
 import json
+from functools import partial
 
 from bench.processes import PROXY_CORE, Server, free_port
 from bench.setup import WORK, program
@@ -22,11 +23,11 @@ def sidecar_config(upstream: int, limit_ms: int, routes: int = ROUTES) -> str:
     return f"service: bench\nupstream: http://127.0.0.1:{upstream}\nroutes:\n{''.join(lines)}"
 
 
-def sidecar(upstream: int, limit_ms: int, routes: int = ROUTES) -> Server:
-    port, admin_port, path = free_port(), free_port(), WORK / "sidecar.yaml"
+def sidecar(upstream: int, limit_ms: int, routes: int = ROUTES, name: str = "sidecar") -> Server:
+    port, admin_port, path = free_port(), free_port(), WORK / f"{name}.yaml"
     path.write_text(sidecar_config(upstream, limit_ms, routes))
-    command = [program("sidecar"), "run", "--config", path, "--listen", port, "--admin", admin_port]
-    server = Server("sidecar", command, port, PROXY_CORE)
+    command = [program(name), "run", "--config", path, "--listen", port, "--admin", admin_port]
+    server = Server(name, command, port, PROXY_CORE)
     server.admin_port, server.config_path = admin_port, path
     return server
 
@@ -122,4 +123,10 @@ def haproxy(upstream: int, limit_ms: int) -> Server:
     return Server("haproxy", [program("haproxy"), "-db", "-f", path], port, PROXY_CORE)
 
 
-PROXIES = {"sidecar": sidecar, "envoy": envoy, "nginx": nginx, "haproxy": haproxy}
+PROXIES = {
+    "sidecar": sidecar,
+    "uncompiled": partial(sidecar, name="uncompiled"),
+    "envoy": envoy,
+    "nginx": nginx,
+    "haproxy": haproxy,
+}

@@ -125,14 +125,15 @@ def headline(names: list[str]) -> dict[str, bool]:
             for name in names
         ],
     )
-    if not {"sidecar", "envoy"} <= cost.keys():
-        return {}
-    return {
-        f"at least {LEAST_RATIO_TO_ENVOY} times Envoy's requests per CPU-second": (
-            cost["envoy"] / cost["sidecar"] >= LEAST_RATIO_TO_ENVOY
-        ),
-        "at most 50 MB resident": resident["sidecar"] <= MOST_RESIDENT_BYTES,
-    }
+    verdicts = {}
+    for name in cost.keys() & {"sidecar", "uncompiled"} if "envoy" in cost else ():
+        ratio = cost["envoy"] / cost[name]
+        target = (
+            f"{name}: {ratio:.2f} times Envoy's requests per CPU-second, of at least {LEAST_RATIO_TO_ENVOY}"
+        )
+        verdicts[target] = ratio >= LEAST_RATIO_TO_ENVOY
+        verdicts[f"{name}: at most 50 MB resident"] = resident[name] <= MOST_RESIDENT_BYTES
+    return verdicts
 
 
 def shapes(names: list[str]) -> dict[str, bool]:

@@ -16,7 +16,7 @@ from sidecar.core.routes import Route, RouteTable
 from sidecar.http1.bodies import Chunked
 from sidecar.http1.heads import BadMessage
 from sidecar.http1.replies import parse_reply, reply_reader
-from sidecar.http1.requests import Asks
+from sidecar.http1.request_shape import Asks
 from tests.support.messages import (
     TRICKS,
     Message,

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import monotonic
+from types import FunctionType
 
 from sidecar import __version__
 from sidecar.admin.server import AdminServer
@@ -99,6 +100,7 @@ class App:
             "started",
             {
                 "version": __version__,
+                "compiled": not isinstance(serve_links, FunctionType),
                 "service": settings.service,
                 "listen": str(listener.address),
                 "admin": str(admin),

@@ -5,8 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from math import inf
-
-from msgspec import Struct
+from typing import NamedTuple
 
 SECONDS_BOUNDS = (
     *(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
@@ -20,7 +19,7 @@ BEGUN, _DURATION_TOTAL, _RATIO_TOTAL, _DURATIONS = range(4)
 _LEAST_RATIO_BOUND = RATIO_BOUNDS[0]
 
 
-class Histogram(Struct):
+class Histogram(NamedTuple):
     bounds: Sequence[float]
     buckets: Sequence[float]
     total: float

@@ -20,7 +20,8 @@ from sidecar.http1.heads import BadMessage, HeadTooLarge
 from sidecar.http1.pool import Pool
 from sidecar.http1.relay import Relay
 from sidecar.http1.replies import render_failure
-from sidecar.http1.requests import RequestHead, request_reader
+from sidecar.http1.request_shape import RequestHead
+from sidecar.http1.requests import request_reader
 from sidecar.net.alarm import Alarm
 from sidecar.net.link import Link
 from sidecar.telemetry.log import describe_crash

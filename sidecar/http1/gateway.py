@@ -10,7 +10,8 @@ from sidecar.core.policy import Address, Limits, Upstream
 from sidecar.http1.caller import CallerConnection
 from sidecar.http1.pool import Pool, Room
 from sidecar.http1.replies import render_failure
-from sidecar.http1.requests import RequestHead, RequestParser
+from sidecar.http1.request_shape import RequestHead
+from sidecar.http1.requests import RequestParser
 from sidecar.net.dial import Dialer
 from sidecar.net.refusals import Refusals
 

@@ -15,8 +15,10 @@ from sidecar.http1.bodies import Body, Chunked, Sized
 from sidecar.http1.heads import BadMessage
 from sidecar.http1.layout import CHUNKED
 from sidecar.http1.pool import Dial
-from sidecar.http1.replies import ReplyShape, parse_reply, render_failure
-from sidecar.http1.requests import RequestHead, deadline_lines
+from sidecar.http1.replies import parse_reply, render_failure
+from sidecar.http1.reply_shape import ReplyShape
+from sidecar.http1.request_shape import RequestHead
+from sidecar.http1.requests import deadline_lines
 from sidecar.http1.upstream import UpstreamConnection
 from sidecar.http1.watch import watch_for_late_reply
 

@@ -5,7 +5,7 @@ from time import monotonic
 from sidecar.core.exchange import Exchange
 from sidecar.http1.heads import BadMessage
 from sidecar.http1.replies import parse_reply
-from sidecar.http1.requests import Asks
+from sidecar.http1.request_shape import Asks
 from sidecar.http1.upstream import UpstreamConnection
 from sidecar.net.alarm import Alarm
 from sidecar.telemetry.log import describe_crash

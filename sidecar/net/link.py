@@ -11,14 +11,13 @@ follows data closely as an orderly close.
 
 import asyncio
 import mmap
-import select
-import selectors
 import socket
 import struct
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
+from sidecar.net.poller import READABLE, WRITABLE, poller
 from sidecar.net.tls import TlsSession
 
 READ_BYTES = 120 * 1024  # from 128 KiB, malloc maps fresh pages for every read
@@ -31,18 +30,6 @@ MOST_CATCH_UP_READS = 64
 _LINGER_ZERO = struct.pack("ii", 1, 0)
 
 
-class _PortablePoller(selectors.DefaultSelector):
-    """For trying the product where there is no epoll."""
-
-    def poll(self, timeout: float, _most: int) -> list[tuple[int, int]]:
-        return [(key.fd, events) for key, events in self.select(timeout)]
-
-
-_poller: "select.epoll | _PortablePoller"
-if hasattr(select, "epoll"):
-    _poller, _READABLE, _WRITABLE = select.epoll(), select.EPOLLIN, select.EPOLLOUT
-else:
-    _poller, _READABLE, _WRITABLE = _PortablePoller(), selectors.EVENT_READ, selectors.EVENT_WRITE
 _buffer = mmap.mmap(-1, READ_BYTES)  # a slice of this is bytes, in one copy
 _links: dict[int, "Link"] = {}
 _writers: list["Link"] = []
@@ -50,16 +37,16 @@ _in_turn = False
 
 
 def serve_links() -> None:
-    asyncio.get_running_loop().add_reader(_poller.fileno(), _turn)
+    asyncio.get_running_loop().add_reader(poller.fileno(), _turn)
 
 
 def _turn() -> None:
     arrivals = []
-    for descriptor, events in _poller.poll(0, MOST_IN_A_TURN):
+    for descriptor, events in poller.poll(0, MOST_IN_A_TURN):
         link = _links.get(descriptor)
         if link is None:  # closed earlier in this turn
             continue
-        data = link.fetch() if events == _READABLE else None
+        data = link.fetch() if events == READABLE else None
         if data and len(data) > MOST_BATCHED_BYTES:
             _handle([(link, data)])
         else:
@@ -105,8 +92,8 @@ class Link:
         self._broken = False
         self._backlog = b""
         self._when_sent: Callable[[], None] | None = None
-        self._events = _READABLE
-        _poller.register(sock.fileno(), _READABLE)
+        self._events = READABLE
+        poller.register(sock.fileno(), READABLE)
         _links[sock.fileno()] = self
 
     # What a subclass is told
@@ -241,15 +228,15 @@ class Link:
             self.crashed(error)
 
     def _watch(self) -> None:
-        events = (_READABLE if self.reading and not self.at_eof else 0) | (_WRITABLE if self.blocked else 0)
+        events = (READABLE if self.reading and not self.at_eof else 0) | (WRITABLE if self.blocked else 0)
         if events == self._events or not self.open:
             return
         if not events:  # epoll would go on reporting a hang-up
-            _poller.unregister(self._socket.fileno())
+            poller.unregister(self._socket.fileno())
         elif self._events:
-            _poller.modify(self._socket.fileno(), events)
+            poller.modify(self._socket.fileno(), events)
         else:
-            _poller.register(self._socket.fileno(), events)
+            poller.register(self._socket.fileno(), events)
         self._events = events
 
     # Ending
@@ -278,7 +265,7 @@ class Link:
             return
         self.open = False
         if self._events:
-            _poller.unregister(self._socket.fileno())
+            poller.unregister(self._socket.fileno())
         del _links[self._socket.fileno()]
         self._socket.close()
         self._outbox = self._backlog = b""
