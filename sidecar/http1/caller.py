@@ -165,6 +165,9 @@ class CallerConnection(Link):
                 self.received(data, monotonic())
             except Exception as error:
                 self.crashed(error)
+        self._steer()
+
+    def _steer(self) -> None:
         if self.relay is None:
             self.read(not self.queued)
         else:

@@ -287,7 +287,7 @@ class Relay:
 
     def _take_body(self, reply: ReplyShape, data: bytes, now: float) -> None:
         exchange, body = self.exchange, self._reply_body
-        if body.done:
+        if self._answered:
             return
         data, surplus = body.feed(data)
         if exchange.status:

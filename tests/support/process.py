@@ -12,12 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.wire import PATIENCE_S, connect, eventually, in_background, request
 
-# INSTALLED_SIDECAR names a command to test in place of the checkout, such as the compiled build's.
-COMMAND = (
-    [os.environ["INSTALLED_SIDECAR"]]
-    if "INSTALLED_SIDECAR" in os.environ
-    else [sys.executable, "-m", "sidecar"]
-)
+COMMAND = [sys.executable, "-m", "sidecar"]
 ANY_PORTS = ["--listen", "0", "--admin", "0"]
 
 
@@ -31,7 +26,7 @@ def sidecar_command(*arguments, **variables):
 
 
 def patched(code):
-    """A command that runs this code before the checkout, to bring about what a test cannot from outside."""
+    """A command that runs this code first, to bring about what a test cannot from outside."""
     return [sys.executable, "-c", f"{dedent(code)}\nfrom sidecar.cli.main import main\nmain()"]
 
 
