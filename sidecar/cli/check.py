@@ -1,6 +1,7 @@
 """`sidecar check`: judges files as `run` would, in this environment."""
 
 import os
+import signal
 import sys
 from argparse import Namespace
 
@@ -11,6 +12,7 @@ from sidecar.core.durations import format_duration
 
 
 def execute(arguments: Namespace) -> int:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` gives no traceback
     status = 0
     for path in arguments.files:
         source = Source(path, os.environ, vars(arguments))
