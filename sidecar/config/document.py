@@ -1,5 +1,7 @@
 """From a file's bytes to YAML nodes, which keep their line numbers and their text as written."""
 
+from typing import NoReturn
+
 import yaml
 
 from sidecar.config.errors import Mistakes
@@ -25,7 +27,6 @@ def compose(data: bytes, mistakes: Mistakes) -> yaml.Node:
         documents = [node for node in yaml.compose_all(data, yaml.CSafeLoader) if not is_null(node)]
     except yaml.MarkedYAMLError as error:
         _explain(error, data, mistakes)
-        raise
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         mistakes.give_up(f"this is not text ({error.reason}): save the file as UTF-8", line)
@@ -39,7 +40,7 @@ def compose(data: bytes, mistakes: Mistakes) -> yaml.Node:
     return root
 
 
-def _explain(error: yaml.MarkedYAMLError, data: bytes, mistakes: Mistakes) -> None:
+def _explain(error: yaml.MarkedYAMLError, data: bytes, mistakes: Mistakes) -> NoReturn:
     problem, context = error.problem or "", error.context or ""
     # For these the problem shows only on a later line.
     unfinished = "simple key" in context or "quoted" in context or "flow" in context

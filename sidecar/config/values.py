@@ -21,9 +21,8 @@ LONGEST_SOCKET_PATH = 107
 
 _BOOLEANS = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
 _SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?(?:e\+?0?[0-9])?)\s*(?:([km])i?)?b?")
-_UNPRINTABLE = re.compile(
-    r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"
-)  # `isprintable` refuses some emoji
+# Not `isprintable`, which refuses some emoji.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _RESERVED_HEADERS = (
     "authorization connection content-length expect host keep-alive te transfer-encoding upgrade "
@@ -151,5 +150,5 @@ def read_endpoint(text: str) -> Endpoint:
             f"{text!r} is not an upstream: write http://host:port, https://… or unix:/path"
         ) from None
     if url.path.strip("/") or url.query or url.fragment:
-        raise ValueError(f"an upstream has no path: write {url.scheme}://{url.netloc}")
+        raise ValueError(f"an upstream has no path or query: write {url.scheme}://{url.netloc}")
     return Endpoint(address, secure=url.scheme == "https")
