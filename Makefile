@@ -7,7 +7,8 @@ demo: .venv/has-product
 	$(BIN)/sidecar demo
 
 test: .venv/has-tools
-	$(BIN)/pytest
+	$(BIN)/python -m compileall -q sidecar  # hundreds of processes would each do it
+	$(BIN)/pytest -n 8
 
 lint: .venv/has-tools
 	$(BIN)/ruff check .

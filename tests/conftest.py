@@ -1,6 +1,7 @@
 import socket
 import ssl
 import tempfile
+from contextlib import ExitStack
 from textwrap import dedent
 
 import pytest
@@ -20,18 +21,14 @@ def service():
 @pytest.fixture
 def launch():
     """Starts processes. None may write to stderr, or log an error of its own unless that is the test."""
-    launched = []
+    with ExitStack() as stack:
 
-    def launch(*arguments, may_crash=False, **options):
-        launched.append((Sidecar(arguments, **options), may_crash))
-        return launched[-1][0]
+        def launch(*arguments, may_crash=False, **options):
+            sidecar = Sidecar(arguments, **options)
+            stack.callback(sidecar.stop, may_crash)
+            return sidecar
 
-    yield launch
-    complaints = [sidecar.stop() for sidecar, _ in launched]
-    assert not any(complaints)
-    assert not [
-        error for sidecar, may_crash in launched if not may_crash for error in sidecar.events("error")
-    ]
+        yield launch
 
 
 @pytest.fixture
@@ -53,7 +50,7 @@ def _shared():
     service = Service()
     sidecar = Sidecar(["run", "--upstream", service.url, *ANY_PORTS])
     yield sidecar, service
-    assert not sidecar.stop()
+    sidecar.stop()
     service.close()
 
 
@@ -67,7 +64,8 @@ def pair(_shared):
     service.hang_up()
     eventually(lambda: not sidecar.metric("connections"), "connections to close")
     assert sidecar.metric("in_flight") == 0
-    assert sidecar.events("error")[errors:] == []
+    assert sidecar.errors_so_far()[errors:] == []
+    sidecar.hang_up()
     service.sock.setblocking(False)
     with pytest.raises(BlockingIOError):
         service.sock.accept()  # the test has accounted for every connection

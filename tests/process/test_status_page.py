@@ -94,7 +94,7 @@ async def test_it_shows_the_configs_state_and_a_sidecar_that_has_gone(page, star
     sidecar.config.write_text(good + "mode: observe\n")
     await expect(page.locator("#config")).to_contain_text("1 ok, 1 rejectedModeobserve")
     await expect(page.locator("#alerts")).to_be_empty()
-    sidecar.process.kill()
+    sidecar.stop()
     await expect(page.locator("#alerts")).to_contain_text("not answering")
     await expect(page.locator("#routes tbody tr")).to_have_count(1)
 

@@ -53,6 +53,7 @@ class Sidecar:
         )
         self.ports = {name: _port_of(address) for name, address in started.get("ports", {}).items()}
         self.url = f"http://127.0.0.1:{self.port}"
+        self._read_log = read_log
         self._reader = in_background(lambda: read_log and [self._note(line) for line in self.process.stdout])
 
     def _note(self, line):
@@ -114,10 +115,22 @@ class Sidecar:
         self._reader.result(PATIENCE_S)
         return status
 
-    def stop(self):
-        """Return what it wrote to stderr."""
+    def errors_so_far(self):
+        """The log is written in order, so once a later line has come no earlier one is on its way."""
+        self.event("timeout", request_id=self.ask("GET /", "X-Deadline-Ms: 0")["X-Request-Id"])
+        return self.events("error")
+
+    def stop(self, may_crash=False):
+        """Let it flush its log and exit. Fail if it wrote to stderr, or logged an error of its own."""
         self.hang_up()
-        self.process.kill()
-        self.wait()
+        if self.process.stderr.closed:
+            return
         with self.process:
-            return self.process.stderr.read().decode()
+            try:  # a second interrupt skips the drain
+                eventually(lambda: self.process.send_signal(signal.SIGINT) or self.process.poll() is not None)
+            finally:
+                self.process.kill()
+            status, stderr = self.wait(), self.process.stderr.read().decode()
+        assert (status, stderr) == (0, "")
+        assert self.events("stopped") or not self._read_log, "the end of its log was lost"
+        assert may_crash or self.events("error") == []
