@@ -15,13 +15,13 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # Modules that define a msgspec Struct cannot be among these.
 COMPILED = {
-    "core": "aftermath baggage caller_time calls counts deadline_headers dialects durations exchange lane "
-    "links paths report request_ids routes watches",
+    "core": "aftermath baggage caller_time calls counts deadline deadline_headers dialects durations "
+    "exchange lane links paths report request_ids routes watches",
     "gateway": "destination directory gateway",
     "http1": "bodies caller heads layout pool proxy_form relay replies reply_shape request_shape requests "
     "upstream watch",
     "http2": "caller compression connection frames heads relay requests stream upstream watch",
-    "net": "alarm link tls turns watch",
+    "net": "alarm hold link tls turns watch",
 }
 
 

@@ -20,6 +20,8 @@ LIMIT_MS = 500  # of every route of every proxy
 MOST_THINKING_S, WORK_S = 0.4, 0.2
 REQUESTS, PER_S = 300, 100
 PATIENCE_S = 60
+STUCK_TRIALS = 500
+LEAST_SHARE_SERVED, LEAST_SHARE_INNER_FIRST = 0.85, 0.99
 
 HABITS = {
     "none": "Only copy headers",
@@ -36,6 +38,7 @@ class Tally:
     begun_late: int = 0
     expired_s: float = 0.0
     last_budget_ms: int = 0
+    inner_first: int = 0
 
 
 def _sidecar(name: str, port: int, service: int, outbound: int, dependency: int, policy: str = "") -> Server:
@@ -115,7 +118,7 @@ class Chain:
         tally.begun_late += began_at >= expires_at
         tally.last_budget_ms = min(map(int, _BUDGET.findall(head)))
         try:
-            await asyncio.sleep(WORK_S)
+            await asyncio.sleep(2 * LIMIT_MS / 1000 if "/stuck/" in head else WORK_S)
         finally:
             tally.expired_s += max(monotonic() - max(began_at, expires_at), 0)
         return 200
@@ -139,9 +142,25 @@ class Chain:
         self.tally.served = statuses.count(200)
         return await self.settle()
 
+    async def race_limits(self, port: int, outer: list[Server]) -> Tally:
+        """The last service is stuck. A trial is lost if any limit passes in front of its own sidecar."""
+
+        def outer_timeouts() -> int:
+            return int(sum(proxy.totals()["timeouts_total"] for proxy in outer))
+
+        async def call(number: int) -> int:
+            await asyncio.sleep(number / PER_S)
+            return await _get(port, "/stuck/0/0.1/0.1")
+
+        before = outer_timeouts()
+        if set(await asyncio.gather(*map(call, range(STUCK_TRIALS)))) != {504}:
+            raise SystemExit("a stuck chain did not answer 504")
+        self.tally.inner_first = STUCK_TRIALS - (outer_timeouts() - before)
+        return await self.settle()
+
 
 async def _contest(name: str) -> dict[str, Tally]:
-    chain, port = Chain(), 0
+    chain, port, proxies = Chain(), 0, []
     with ExitStack() as stack:
         for hop in (2, 1, 0):
             listener, outbound = socket.create_server(("127.0.0.1", 0)), free_port() if port else 0
@@ -149,11 +168,13 @@ async def _contest(name: str) -> dict[str, Tally]:
                 (await asyncio.start_server(partial(chain.serve, hop, outbound), sock=listener)).close
             )
             proxy = _CONTESTANTS[name](f"chain-{hop}", free_port(), listener.getsockname()[1], outbound, port)
-            port = stack.enter_context(running(proxy)).port
+            proxies.append(stack.enter_context(running(proxy)))
+            port = proxy.port
         await _get(port, "/none/0/0/0", "x-envoy-expected-rq-timeout-ms: 432\r\n")
         if not 0 < (await chain.settle()).last_budget_ms <= 432:
             raise SystemExit(f"{name} did not carry a caller's deadline to the last service")
-        return {habit: await chain.measure(port, habit) for habit in HABITS}
+        tallies = {habit: await chain.measure(port, habit) for habit in HABITS}
+        return tallies | ({"stuck": await chain.race_limits(port, proxies[1:])} if name == "sidecar" else {})
 
 
 def run(names: list[str]) -> dict[str, bool]:
@@ -179,5 +200,16 @@ def run(names: list[str]) -> dict[str, bool]:
     )
     if not {"sidecar", "envoy"} <= tallies.keys():
         return {}
-    ours, envoys = (tallies[name]["none"].expired_s for name in ("sidecar", "envoy"))
-    return {f"chain: {ours:.1f} s of work after expiry, of less than Envoy's {envoys:.1f}": ours < envoys}
+    ours, envoys = (tallies[name]["none"] for name in ("sidecar", "envoy"))
+    inner_first = tallies["sidecar"]["stuck"].inner_first
+    return {
+        f"chain: {ours.expired_s:.1f} s of work after expiry, of less than Envoy's {envoys.expired_s:.1f}": (
+            ours.expired_s < envoys.expired_s
+        ),
+        f"chain: {ours.served} served, of at least {LEAST_SHARE_SERVED:.0%} of Envoy's {envoys.served}": (
+            ours.served >= LEAST_SHARE_SERVED * envoys.served
+        ),
+        f"chain: the innermost limit was first in {inner_first} of {STUCK_TRIALS} trials, of at least 99%": (
+            inner_first >= LEAST_SHARE_INNER_FIRST * STUCK_TRIALS
+        ),
+    }

@@ -5,6 +5,8 @@ listen: 8800
 admin: 8802
 connect: 5s
 keepalive: 1s
+connect_from: auto
+cors_origins: []                  # https://shop.example, or "*"
 access_log: false
 
 # For an https upstream:
@@ -17,7 +19,7 @@ access_log: false
 timeout: 30s
 stream: auto
 idle: 5m
-margin: 20ms
+margin: 10ms
 grace: 5s
 inherit: true
 detached: none

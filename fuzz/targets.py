@@ -123,7 +123,8 @@ def check_chunks(data: bytes) -> bool:
 def check_deadline(value: bytes) -> bool:
     accepted = False
     for header in KNOWN_FORMATS:
-        budget_s, _, malformed = DeadlineHeaders().inherit([(header.name.lower(), value)])
+        *budgets_s, _, malformed = DeadlineHeaders().inherit([(header.name.lower(), value)])
+        budget_s = min(budgets_s)
         assert 0 <= budget_s <= LONGEST_S or budget_s == float("inf")
         assert malformed or re.fullmatch(rb"[-+]?[0-9.]+[HMSmun]?", value)
         accepted |= not malformed

@@ -22,6 +22,7 @@ from sidecar.gateway.switchboard import INBOUND_PORT, SHARED_PORT, Switchboard
 from sidecar.http1.proxy_form import resolve
 from sidecar.http1.request_shape import RequestHead
 from sidecar.http1.requests import head_to_send, request_reader
+from sidecar.net.source_address import ANY_OWN
 
 _NOW = 0.0
 _PEER = b"<the caller's address>"
@@ -81,7 +82,7 @@ def explain(config: Traced, method: str, target: str, headers: list[str]) -> Exp
     limit_s, limit_source = exchange.passing_limit(Cause.RESPONSE_TIMEOUT)
     if request.length:
         exchange.upload_began()
-    if failure is None and exchange.deadline_at <= _NOW:
+    if failure is None and exchange.deadline.ends_at <= _NOW:
         failure = exchange.expire(_NOW)
     stated = next(each for each in settings.lanes if each.routes is lane.routes)
     return Explanation(
@@ -117,6 +118,8 @@ def _receive(
     destination = port.destination
     if port.directory is not None:
         destination, head = resolve(head, port.directory)
+    elif destination.lane.direction == INBOUND:
+        destination = destination.called_from(ANY_OWN)
     request = destination.parser.parse(head, _PEER)
     return destination, request, port.tunnels(request)
 
@@ -149,7 +152,7 @@ def _port_for(board: Switchboard, service: str, method: str, target: str) -> tup
 
 
 def _forward(exchange: Exchange, request: RequestHead, headers: list[str]) -> Forwarded:
-    head = head_to_send(request, exchange, *exchange.sending(_NOW), _NOW)
+    head = head_to_send(request, exchange, _NOW)
     given = "".join(headers).encode(errors="surrogateescape")
     for made in filter(None, [request.request_id, request.link]):
         head = head if made in given else head.replace(made, b"<random>")
@@ -182,10 +185,13 @@ def _settings_of(config: Traced, lane: LaneSettings, exchange: Exchange) -> dict
         settings["idempotent"] = Setting(exchange.idempotent, "method")
     if route.policy.propagate is None:
         settings["propagate"] = Setting(exchange.idempotent, "idempotent")
-    origin = config.origin_of(lane, lane.routes.default, "connect")
-    settings["connect"] = Setting(
-        format_duration(lane.upstream.connect_s), origin.place if origin else "default"
-    )
+    of_lane = {"connect": format_duration(lane.upstream.connect_s)}
+    if lane.direction == INBOUND:
+        of_lane["connect_from"] = lane.upstream.connect_from
+        of_lane["cors_origins"] = b" ".join(lane.cors_origins).decode() or "none"
+    for key, text in of_lane.items():
+        origin = config.origin_of(lane, lane.routes.default, key)
+        settings[key] = Setting(text, origin.place if origin else "default")
     return settings
 
 

@@ -61,7 +61,7 @@ def _describe(it: Explanation) -> Iterator[str]:
     yield "\nSettings"
     for key, setting in it.settings.items():
         value = "none" if setting.value is None else as_yaml(setting.value)
-        line = f"  {key:14}{value:12}{_FOLLOWS.get(setting.source, setting.source)}"
+        line = f"  {key:14}{value:11} {_FOLLOWS.get(setting.source, setting.source)}"
         yield paint(line, DIM) if setting.source in _FOLLOWS else line
     if it.refused:
         status = f"grpc-status {it.refused.grpc_status}" if it.refused.grpc_status else it.refused.status

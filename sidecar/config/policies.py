@@ -50,10 +50,7 @@ def _cap_has_no_end(policy: Policy) -> bool:
 def _build_cap(keys: str | CapKeys, path: KeyPath, mistakes: Mistakes) -> ServerCap | None:
     if isinstance(keys, str):
         return ServerCap.of(keys, {}, {}) if keys else None
-    query, headers = (
-        {name: value or "" for name, value in (entries or {}).items()}  # None is a mistake, already noted
-        for entries in (keys.query, keys.headers)
-    )
+    headers = {name: value or "" for name, value in (keys.headers or {}).items()}  # None is a noted mistake
     for name in headers:
         try:
             if read_header_name(name).lower().encode() == X_DEADLINE_MS.name.lower():
@@ -62,7 +59,7 @@ def _build_cap(keys: str | CapKeys, path: KeyPath, mistakes: Mistakes) -> Server
                 )
         except ValueError as error:
             mistakes.add((*path, "headers", name), str(error))
-    return ServerCap.of(keys.preset, query, headers)
+    return ServerCap.of(keys.preset, keys.query or {}, headers)
 
 
 def build_routes(entries: Routes | None, default: Policy, place: KeyPath, mistakes: Mistakes) -> RouteTable:

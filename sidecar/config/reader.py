@@ -126,6 +126,8 @@ class Reader:
             self._mistakes.places[*path, key] = line
             if not (is_null(value) and value.value):  # `null` is how Helm takes an entry out
                 entries[key] = self._read(value, kind.value_type, (*path, key))
+            elif isinstance(kind.value_type, inspect.UnionType) and kind.value_type.includes_none:
+                entries[key] = None
         return entries
 
     def _section(self, node: yaml.MappingNode, kind: inspect.StructType, path: KeyPath) -> Any:

@@ -55,6 +55,8 @@ Size = Annotated[int, _value(values.read_head_size, {"type": "integer", "minimum
 Count = Annotated[int, _count(0, 10_000_000)]
 Connections = Annotated[int, _count(1, 10_000_000)]
 Mode = Annotated[str, _choice("enforce", "observe")]
+ConnectFrom = Annotated[str, _choice("auto", "loopback")]
+Origin = Annotated[str, _value(values.read_origin, _TEXT)]
 Unit = Annotated[str, _choice("ms", "s")]
 Alias = Annotated[Address, _value(values.read_alias, _TEXT)]
 LinkBy = Annotated[str, _choice("request_id", "trace_id")]
@@ -76,9 +78,10 @@ class Section(Struct, forbid_unknown_fields=True, rename=_key_of):
 
 class CapKeys(Section):
     preset: Annotated[Preset | None, _doc("The parameters of a known server.")] = None
-    query: Annotated[dict[str, CapValue] | None, _doc("Query parameters: literals, {seconds} or {ms}.")] = (
-        None
-    )
+    query: Annotated[
+        dict[str, CapValue | None] | None,
+        _doc("Query parameters: literals, {seconds} or {ms}. null leaves one of the preset's out."),
+    ] = None
     headers: Annotated[dict[str, CapValue] | None, _doc("Headers: literals, {seconds} or {ms}.")] = None
 
 
@@ -175,6 +178,8 @@ class File(UpstreamKeys):
     service: Annotated[Name | None, _doc("The name in errors, logs and metrics.")] = None
     listen: Annotated[Listen | None, _doc("Where callers connect.")] = None
     admin: Annotated[Listen | None, _doc("Where probes and metrics are served.")] = None
+    connect_from: Annotated[ConnectFrom | None, _doc("loopback makes every caller look local.")] = None
+    cors_origins: Annotated[list[Origin] | None, _doc("Whose pages may read the sidecar's replies.")] = None
     outbound: Annotated[OutboundKeys | None, _doc("The calls that the service makes.")] = None
     limits: Annotated[LimitKeys | None, _doc("What protects the sidecar itself.")] = None
     drain: Annotated[DrainKeys | None, _doc("What follows SIGTERM.")] = None
@@ -199,7 +204,8 @@ def _as_written(node: Any) -> Any:
     # An editor would offer a default of null as the value to write.
     written = {key: _as_written(value) for key, value in node.items() if (key, value) != ("default", None)}
     if entry := written.get("additionalProperties"):  # `null` takes an entry out of a map
-        written["additionalProperties"] = {"anyOf": [*entry.get("anyOf", [entry]), {"type": "null"}]}
+        forms = [form for form in entry.get("anyOf", [entry]) if form != {"type": "null"}]
+        written["additionalProperties"] = {"anyOf": [*forms, {"type": "null"}]}
     if "anyOf" in written:
         written["anyOf"] = [form for each in written["anyOf"] for form in each.get("anyOf", [each])]
     return written

@@ -132,6 +132,7 @@ class _Builder:
             reach |= given(keys, Upstream)
         if isinstance(own, UpstreamKeys):
             reach, routes = reach | self._endpoint(own, place), own.routes
+        origins = own.cors_origins or [] if isinstance(own, File) else []
         return LaneSettings(
             direction=direction,
             name=name,
@@ -139,6 +140,7 @@ class _Builder:
             routes=build_routes(routes, policy, place, mistakes),
             deadline_headers=build_headers([((), self._file), *levels], mistakes),
             listen=self.listeners.get((*place, "listen")),
+            cors_origins=tuple(origin.encode() for origin in origins if origin),
         )
 
     def _listen_on_loopback(self, address: Address, place: KeyPath) -> Address:

@@ -29,7 +29,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _RESERVED_HEADERS = (
     "authorization connection content-length expect host keep-alive te transfer-encoding upgrade "
-    "proxy-connection http2-settings x-forwarded-for x-request-id baggage"
+    "proxy-connection http2-settings x-forwarded-for x-request-id baggage correlation-context"
 )
 
 
@@ -185,3 +185,24 @@ def read_endpoint(text: str) -> Endpoint:
     if url.path.strip("/") or url.query or url.fragment:
         raise ValueError(f"an upstream has no path or query: write {url.scheme}://{url.netloc}")
     return Endpoint(address, secure=url.scheme == "https")
+
+
+def read_origin(text: str) -> str:
+    """As a browser sends it."""
+    if text == "*":
+        return text
+    if "*" in text or "," in text or " " in text:
+        raise ValueError(
+            "list each origin by itself and in full, like [https://a.example, https://b.example]"
+        )
+    try:
+        url = urlsplit(text if "://" in text else f"https://{text}")
+        host, port = read_host(url.hostname or ""), url.port
+    except ValueError:
+        raise ValueError(f"{text!r} is not an origin: write one like https://shop.example, or '*'") from None
+    usual_port = {"http": 80, "https": 443}.get(url.scheme)
+    origin = f"{url.scheme}://{Address(host, port or 0)}"
+    origin = origin.rpartition(":")[0] if port in (None, usual_port) else origin
+    if "://" not in text or not url.scheme or url.path.strip("/") or url.query or url.fragment or "@" in text:
+        raise ValueError(f"an origin is a scheme, a host and at most a port: write {origin}")
+    return origin

@@ -32,10 +32,10 @@ class Aftermath:
         self._timed = timed
         exchange.counts.watching += self._timed_out
 
-    def reply_began(self, status: int) -> None:
+    def reply_began(self, status: int, now: float) -> None:
         self.status = status
         if (exchange := self._exchange) is not None:
-            exchange.lane.pulse.answered_late()
+            exchange.lane.pulse.answered_late(now, 2 * now > exchange.deadline.ends_at + self.due_at)
             if exchange.as_parent is not None:
                 exchange.as_parent.let_go()
             if exchange.record is not None:
@@ -51,7 +51,7 @@ class Aftermath:
             return
         exchange.counts.inner_timeouts += not seen
         if self._timed_out:
-            late_s = now - exchange.deadline_at
+            late_s = max(now - exchange.deadline.ends_at, 0.0)  # its caller may have left a little early
             exchange.counts.count_late_reply(self.status, self.grpc_status, late_s)
             log_event(exchange, "late_reply", now, fields | {"late_ms": whole_ms(late_s)})
         else:

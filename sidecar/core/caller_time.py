@@ -23,12 +23,9 @@ class CallerTime:
             self._reading_s += reading_s
             self._sending_s += now - since_at - reading_s
 
-    def forget_sending(self) -> None:
-        self._sending_s = 0.0
-
-    def took_most(self, from_at: float, head_at: float | None, now: float) -> bool:
+    def took_most(self, from_at: float, with_sending: bool, head_at: float | None, now: float) -> bool:
         """Of the time since `from_at`, or of the time since the reply began."""
         self.note(self.waiting, now, head_at)
         if head_at is not None and self._reading_s * 2 > now - head_at:
             return True
-        return (self._sending_s + self._reading_s) * 2 > now - from_at
+        return (self._reading_s + (self._sending_s if with_sending else 0.0)) * 2 > now - from_at

@@ -1,15 +1,15 @@
 """Where a request's time went: the calls that it caused."""
 
-from collections.abc import Callable
 from typing import Final
 
+from sidecar.core.deadline import Deadline
 from sidecar.core.durations import whole_ms
 
 MOST_CALLS: Final = 32
 
 
 class Call:
-    __slots__ = ("upstream", "route", "parent_id", "began_at", "ended_at", "result", "timed_out", "unbind")
+    __slots__ = ("upstream", "route", "parent_id", "began_at", "ended_at", "result", "timed_out", "deadline")
 
     def __init__(self, upstream: str, route: str, parent_id: bytes, began_at: float) -> None:
         self.upstream = upstream
@@ -19,10 +19,10 @@ class Call:
         self.ended_at = 0.0
         self.result: int | str = "running"  # then its status, or the cause of its failure
         self.timed_out = False  # here, or at the dependency's own limit
-        self.unbind: Callable[[float], None] | None = None  # while it runs under its parent's deadline
+        self.deadline: Deadline | None = None  # while its parent binds it
 
     def end(self, result: int | str, timed_out: bool, now: float) -> None:
-        self.result, self.timed_out, self.ended_at, self.unbind = result, timed_out, now, None
+        self.result, self.timed_out, self.ended_at, self.deadline = result, timed_out, now, None
 
     def took_s(self, now: float) -> float:
         return (self.ended_at or now) - self.began_at

@@ -19,6 +19,8 @@ class HeaderFormat:
     read: Callable[[bytes], float | None]
     # From whole milliseconds.
     write: Callable[[int], bytes]
+    # It runs from the request's end to the reply's head, and not over the whole exchange.
+    to_head: bool = False
 
 
 Formats = tuple[HeaderFormat, ...]
@@ -70,7 +72,8 @@ KNOWN_FORMATS = (
     X_DEADLINE_MS,
     HeaderFormat(b"grpc-timeout", _read_grpc, _write_grpc),
     HeaderFormat(b"Connect-Timeout-Ms", _read_connect, _write_connect),
-    HeaderFormat(b"x-envoy-expected-rq-timeout-ms", _read_envoy, _write_ms),
+    # Envoy's route timeout or, if there is one, that of each try. Nothing says which.
+    HeaderFormat(b"x-envoy-expected-rq-timeout-ms", _read_envoy, _write_ms, to_head=True),
 )
 
 
@@ -91,9 +94,12 @@ class DeadlineHeaders:
         self.names = tuple(self._read | self._write)
         self.always_written = tuple(self._write.values())
 
-    def inherit(self, fields: Iterable[tuple[bytes, bytes]]) -> tuple[float, Formats, Formats]:
-        """Return the least budget, what to write, and what was malformed. The names are in lower case."""
-        budget_s, formats = inf, self.always_written
+    def inherit(self, fields: Iterable[tuple[bytes, bytes]]) -> tuple[float, float, Formats, Formats]:
+        """Return the least budgets, what to write, and what was malformed. The names are in lower case.
+
+        The first budget is for the whole exchange, and the second for the reply's head.
+        """
+        budget_s, head_budget_s, formats = inf, inf, self.always_written
         malformed: Formats = ()
         for name, value in fields:
             header = self._read.get(name)
@@ -104,6 +110,17 @@ class DeadlineHeaders:
             seconds = header.read(value)
             if seconds is None:
                 malformed += (header,)
-            elif seconds < budget_s:
-                budget_s = seconds if seconds < LONGEST_S else LONGEST_S
-        return budget_s, formats, malformed
+            elif seconds != inf and header.to_head:
+                head_budget_s = min(head_budget_s, min(seconds, LONGEST_S))
+            elif seconds != inf:
+                budget_s = min(budget_s, min(seconds, LONGEST_S))
+        return budget_s, head_budget_s, formats, malformed
+
+
+def budget_fields(formats: Formats, budget_ms: int, head_budget_ms: int) -> list[tuple[bytes, bytes]]:
+    """A budget of 0 is no limit, and has no header."""
+    fields = []
+    for header in formats:
+        if ms := head_budget_ms if header.to_head else budget_ms:
+            fields.append((header.name, header.write(ms)))
+    return fields

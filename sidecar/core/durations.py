@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from math import inf
 from typing import Final
 
 LONGEST_S: Final = 366 * 86400.0
@@ -69,3 +70,8 @@ def whole_ms(seconds: float) -> int:
 def less_margin(left_s: float, margin_s: float) -> float:
     """What is passed inwards, so that the inner limit fails first."""
     return left_s - (margin_s if margin_s * 10.0 <= left_s else max(left_s / 10, LEAST_MARGIN_S))
+
+
+def less_half_margin(left_s: float, margin_s: float) -> float:
+    """A call has two steps inwards, to its own limit and to its upstream's. Together they take one margin."""
+    return left_s if left_s == inf else (left_s + less_margin(left_s, margin_s)) / 2

@@ -1,17 +1,17 @@
 """The life of one request: which limit is running, whom to blame when it passes, and what to record.
 
-A protocol's driver reports events, each with its instant, and calls `expire` once `due_at` has passed.
+A protocol's driver reports events, each with its instant, and calls `expire` once `deadline.due_at`
+has passed.
 
 - A request is counted once, by `finish` or by `fail`.
 - If the upstream may still answer, `fail` leaves an `aftermath`, which the driver sees through.
-- `due_at` is never before the limit that the failure will name.
+- Once the upstream may have seen the request, `sent` stays true.
 
     ARRIVED ─► DIALING ◄─► AWAITING ─► BODY or STREAM ─► ENDED      (any of these may fail: ─► ENDED)
        └──────────────────────┘
 """
 
 from collections.abc import Iterable
-from functools import partial
 from math import inf
 from typing import Any, Final
 
@@ -20,9 +20,9 @@ from sidecar.core.caller_time import CallerTime
 from sidecar.core.calls import Call
 from sidecar.core.causes import UNREACHABLE, Cause
 from sidecar.core.counts import BEGUN
+from sidecar.core.deadline import CONNECT, IDLE, TIMEOUT, Deadline
 from sidecar.core.deadline_headers import X_DEADLINE_MS, Formats
 from sidecar.core.dialects import is_inner_timeout
-from sidecar.core.durations import less_margin, whole_ms
 from sidecar.core.failure import Failure
 from sidecar.core.lane import OUTBOUND, Lane
 from sidecar.core.links import Parent
@@ -67,11 +67,10 @@ class Exchange:
     record: Record | None = None
     aftermath: Aftermath | None = None
     identity: dict[str, Any] | None = None  # as text, once it has been reported
-    _caller_budget_s = inf  # from its headers, or from its parent
-    _budget_source = "caller"
+    caller_gave_up = False  # it left at its own deadline, which is a timeout
     _caller_time: CallerTime | None = None
-    _uploading = False  # `upload` is the running limit
-    _observed = False  # a limit has passed in observe mode, and none runs any more
+    _seen_earlier = False  # in a try before the present one
+    _moved_at = -inf
 
     def __init__(self, lane: Lane, route: Route, request: Request, started_at: float) -> None:
         """`started_at` is when the request's first byte came."""
@@ -86,17 +85,14 @@ class Exchange:
         self.sent = False  # whether the upstream may have seen any of the request
         self._formats = lane.deadline_headers.always_written
         self._head_at: float | None = None
-        # The running limit of the route: `upload`, `timeout` or the duration of `stream`.
-        self._limit_s = limit_s = policy.timeout_s
-        self._limit_from_at = self.started_at = started_at
-        # `due_at` comes before `deadline_at` while `connect` or `idle` is the nearer limit.
-        self.due_at = self.deadline_at = started_at + limit_s
+        self.started_at = started_at
+        self.deadline = Deadline(policy, started_at)
 
     # The request
 
     def admit(self, deadline_fields: Iterable[tuple[bytes, bytes]] | None, now: float) -> Failure | None:
         """Take in what the request's head says. Return its failure, if it is refused."""
-        if deadline_fields and not self.inherit(deadline_fields):
+        if deadline_fields and not self.inherit(deadline_fields, now):
             return self.fail(
                 Cause.BAD_REQUEST, now, "X-Deadline-Ms must be a number of milliseconds, like 250"
             )
@@ -114,56 +110,41 @@ class Exchange:
                 return self.fail(Cause.OVERLOADED, now, "too many detached requests are running")
         return None
 
-    def inherit(self, fields: Iterable[tuple[bytes, bytes]]) -> bool:
+    def inherit(self, fields: Iterable[tuple[bytes, bytes]], now: float) -> bool:
         """Take the caller's deadline headers. Return False if they make this a bad request."""
-        budget_s, self._formats, malformed = self.lane.deadline_headers.inherit(fields)
+        budget_s, head_budget_s, self._formats, malformed = self.lane.deadline_headers.inherit(fields)
         if not self.policy.inherit:
             return True
         for header in malformed:
             if header is X_DEADLINE_MS and not self.policy.observe:
                 return False
             self.counts.ignored_headers[header.name.decode()] += 1
-        self._caller_budget_s = budget_s
-        if budget_s < self._limit_s:
-            self.due_at = self.deadline_at = self.started_at + budget_s
+        self.deadline.inherit(budget_s, head_budget_s, now)
         return True
 
     def _join(self) -> None:
-        self.as_call, budget_s = self.lane.books.links.join(self, asked=self._caller_budget_s != inf)
-        if budget_s < self._caller_budget_s and self.policy.inherit:
+        deadline = self.deadline
+        self.as_call, budget_s, whole_s = self.lane.books.links.join(self, deadline.has_callers_budget)
+        if budget_s != inf and self.policy.inherit:
+            deadline.bind(budget_s, whole_s)
             if self.as_call is not None:
-                self.as_call.unbind = partial(self._unbind, self._caller_budget_s)
-            self._caller_budget_s, self._budget_source = budget_s, "parent"
-            self._run_limit(self._limit_s, self.started_at)
-
-    def _unbind(self, own_budget_s: float, now: float) -> None:
-        due_at = self.due_at if self.due_at < self.deadline_at else inf
-        self._caller_budget_s, self._budget_source = max(self._caller_budget_s, own_budget_s), "caller"
-        self._run_limit(self._limit_s, self._limit_from_at)
-        self.moved(now)
-        self.due_at = min(self.due_at, due_at, now + self.lane.connect_s if self.phase == DIALING else inf)
+                self.as_call.deadline = deadline
 
     def head_was_slow(self, now: float) -> None:
         self.wait_on_caller(True, self.started_at)
         self.wait_on_caller(False, now)
 
     def head_timed_out(self, limit_s: float, now: float) -> Failure:
-        self._run_limit(limit_s, self.started_at)
+        self.deadline.run(TIMEOUT, limit_s, self.started_at)
         return self.fail(Cause.SLOW_CALLER, now, "its head never finished")
 
     def upload_began(self) -> None:
         """The request has a body."""
-        if self.policy.upload_s is not None:
-            self._uploading = True
-            self._run_limit(self.policy.upload_s, self.started_at)
+        self.deadline.upload_began()
 
     def upload_ended(self, now: float) -> None:
         self.wait_on_caller(False, now)
-        if self._uploading and self.phase != STREAM:
-            self._uploading = False
-            self._run_limit(self.policy.timeout_s, now)
-            if self._caller_time is not None and self.deadline_at < self.started_at + self._caller_budget_s:
-                self._caller_time.forget_sending()  # that time came out of `upload`
+        self.deadline.upload_ended(now)
 
     @property
     def streams(self) -> bool:
@@ -171,8 +152,8 @@ class Exchange:
 
     def message_came(self, now: float) -> None:
         """In gRPC. A client's stream has no reply until it ends, so the wait for one starts again."""
-        if self.streams and self.phase == AWAITING and self.policy.stream_s == inf and not self._uploading:
-            self._run_limit(self.policy.timeout_s, now)
+        if self.streams and self.phase == AWAITING and self.policy.stream_s == inf:
+            self.deadline.restart_timeout(now)
 
     def wait_on_caller(self, waiting: bool, now: float) -> None:
         """Say whether progress now depends on the caller's sending or reading."""
@@ -184,60 +165,59 @@ class Exchange:
 
     def caller_hung_up(self, now: float) -> None:
         """Or half-closed, which looks the same."""
-        if self.policy.observe and not self.caller_left:  # a wait lasts only while its caller stays
-            self.due_at = self.deadline_at = (
-                now if self._observed else self.deadline_at
-            ) + self.policy.grace_s
-            self._observed = True
-        self.caller_left = True
+        if self.caller_left:
+            return
+        deadline, self.caller_left = self.deadline, True
+        gave_up = deadline.caller_left(now)
+        if not self.policy.observe:
+            self.caller_gave_up = gave_up
+            return
+        if gave_up:
+            self._observe_timeout(max(now, deadline.due_at), send_stalled=False)
+        deadline.lift((now if deadline.lifted else deadline.ends_at) + self.policy.grace_s)
+
+    def caller_lost(self, now: float, send_stalled: bool) -> Failure:
+        """Nothing can reach it any more."""
+        self.caller_hung_up(now)
+        if not self.caller_gave_up:
+            return self.fail(Cause.CALLER_GONE, now)
+        now = max(now, self.deadline.due_at)  # as it was by the caller's clock
+        return self.fail(self._blame(now, send_stalled), now)
 
     # The upstream
 
     def dialing(self, now: float) -> None:
         self._stop_waiting(now)
         self.phase = DIALING
-        if not self._observed:
-            self.due_at = min(self.deadline_at, now + self.lane.connect_s)
+        self.deadline.connecting(self.lane.connect_s, now)
 
     def connected(self) -> None:
         self.phase = DIALING if self.sent else ARRIVED  # if the time is now up, the upstream is not at fault
-        self.due_at = self.deadline_at
+        self.deadline.connected()
 
-    def sending(self, now: float) -> tuple[Formats | None, int]:
-        """Return the deadline headers to write (None to leave the caller's alone), and their milliseconds."""
+    def sending(self, now: float) -> tuple[Formats | None, int, int]:
+        """Return the deadline headers to write (None to leave the caller's alone), and their budgets."""
         self.phase = AWAITING
-        self.sent = True
+        self._seen_earlier, self.sent = self.sent, True
         self._sent_at = now
+        self.deadline.connected()
         pulse = self.lane.pulse
         pulse.sent += 1
         self._answered_before = pulse.answered
-
-        policy = self.policy
-        if policy.observe:
-            return None, 0
-        ends_at = self.deadline_at
-        if policy.stream is _ALWAYS or self._uploading or self.detached:
-            ends_at = self.latest_end_at()
-            if ends_at == inf:
-                return (), 0
-        return self._formats, whole_ms(less_margin(ends_at - now, policy.margin_s)) or 1
+        if self.policy.observe:
+            return None, 0, 0
+        if self.detached:
+            return (), 0, 0
+        budget_ms, head_budget_ms = self.deadline.to_forward(now)
+        return self._formats, budget_ms, head_budget_ms
 
     def server_cap(self, now: float) -> tuple[bytes, Fields]:
         """Return the text to put at the end of the target, and the headers to add."""
         policy = self.policy
         if policy.server_cap is None or policy.observe:
             return b"", []
-        return policy.server_cap.apply(self.request, self.latest_end_at() - now + policy.grace_s)
-
-    def latest_end_at(self) -> float:
-        """When the upstream's work can no longer be of use. It includes the limits that have yet to start."""
-        policy = self.policy
-        if self.detached:
-            return inf
-        later_s = (policy.timeout_s if self._uploading else 0.0) + (
-            policy.stream_s if policy.stream is _ALWAYS else 0.0
-        )
-        return min(self._limit_from_at + self._limit_s + later_s, self.started_at + self._caller_budget_s)
+        ends_at = inf if self.detached else self.deadline.whole_end_at()
+        return policy.server_cap.apply(self.request, ends_at - now + policy.grace_s)
 
     @property
     def idempotent(self) -> bool:
@@ -246,30 +226,29 @@ class Exchange:
 
     def may_resend(self, written: bool, now: float) -> bool:
         """A reused connection closed before any byte of a reply. `written`: some of the request went."""
-        self.sent = written
-        return (self.idempotent or not written) and not self.caller_left and now < self.deadline_at
+        self.sent = written or self._seen_earlier
+        return (self.idempotent or not written) and not self.caller_left and now < self.deadline.ends_at
 
     def reply_began(self, open_ended: bool, now: float) -> None:
-        """A final head came, of an event stream or a tunnel if `open_ended`."""
+        """A final head came, of a tunnel or an endless type if `open_ended`."""
+        deadline = self.deadline
         self.lane.pulse.answered += 1
         self._head_at = now
         self.phase = BODY
+        deadline.head_came()
         if self.as_parent is not None:
-            self.as_parent.answered(now)
+            self.as_parent.answered()
         stream = self.policy.stream
         if stream is _ALWAYS or (open_ended and stream is not _NEVER):
-            self._to_head = now - self.started_at, (now - self._limit_from_at) / self._limit_s
+            self._to_head = now - self.started_at, (now - deadline.route_from_at) / deadline.route_s
             self.phase = STREAM
-            if open_ended:
-                # A proxy before us wrote its header without knowing that the reply would have no end.
-                self._caller_budget_s = inf
-            self._run_limit(self.policy.stream_s, now)
-            self.moved(now)
+            deadline.stream_began(open_ended, now)
 
     def moved(self, now: float) -> None:
         """Bytes passed, either way."""
-        if self.phase == STREAM and not self._observed:
-            self.due_at = min(self.deadline_at, now + self.policy.idle_s)
+        self._moved_at = now
+        if self.phase == STREAM:
+            self.deadline.stream_moved(now)
 
     # The end
 
@@ -289,19 +268,27 @@ class Exchange:
             end_record(self, "finished" if self.detached else "late", self.status, self.grpc_status, now)
 
     def expire(self, now: float, send_stalled: bool = False) -> Failure | None:
-        """`due_at` has passed. `send_stalled`: the upstream has not taken all that there is to send.
+        """The deadline is due. `send_stalled`: the upstream has not taken all that there is to send.
 
         Return None if the route is only observed, and so goes on.
         """
-        if self.caller_left:
+        if self.caller_left and not self.caller_gave_up:
             return self.fail(Cause.CALLER_GONE, now)
+        if self.policy.observe:
+            self._observe_timeout(now, send_stalled)
+            return None
+        return self.fail(self._blame(now, send_stalled), now, self._advice(now))
+
+    def _observe_timeout(self, now: float, send_stalled: bool) -> None:
         cause = self._blame(now, send_stalled)
-        if not self.policy.observe:
-            return self.fail(cause, now)
-        report_failure(self, cause, self._status_of(cause), now, mode="observe")
-        self._observed = True
-        self.due_at = self.deadline_at = inf
-        return None
+        report_failure(self, cause, self._status_of(cause), now, mode="observe", why=self._advice(now))
+        self.deadline.lift(inf)
+
+    def _advice(self, now: float) -> str:
+        head_at = self._head_at
+        if head_at is None or self.deadline.running != TIMEOUT or self._moved_at < (head_at + now) / 2:
+            return ""
+        return "it was still arriving, so if it is a stream or a download, give its route `stream`"
 
     def fail(self, cause: Cause, now: float, why: str = "", error: str = "", status: int = 0) -> Failure:
         """End the request. The caller is told `why`; only the log gets `error`, which may hold addresses."""
@@ -331,7 +318,11 @@ class Exchange:
         if self.phase == STREAM:
             duration_s, share_of_limit = self._to_head
         else:
-            duration_s, share_of_limit = now - self.started_at, (now - self._limit_from_at) / self._limit_s
+            deadline = self.deadline
+            duration_s, share_of_limit = (
+                now - self.started_at,
+                (now - deadline.route_from_at) / deadline.route_s,
+            )
         self.counts.count_request(self.status, duration_s, share_of_limit)
         self.phase = ENDED
         if self.grpc_status >= 0:
@@ -345,7 +336,7 @@ class Exchange:
             self.as_call.end(cause.label, cause.is_timeout, now)
         if self.as_parent is not None:
             # After an earlier hang-up, the service may answer in time and we would never see it.
-            if awaited and not self.policy.observe and (cause.is_timeout or now >= self.deadline_at):
+            if awaited and not self.policy.observe and (cause.is_timeout or now >= self.deadline.ends_at):
                 self.as_parent.unanswered(now)
             else:
                 self.as_parent.let_go()
@@ -353,15 +344,8 @@ class Exchange:
     # Judgement
 
     def passing_limit(self, cause: Cause) -> tuple[float, str]:
-        """The limit that `due_at` stands for, and its source."""
-        policy, source = self.policy, "route" if self.route.key else "default"
-        if cause.is_timeout and self.due_at < self.deadline_at:
-            return (self.lane.connect_s, "default") if self.phase == DIALING else (policy.idle_s, source)
-        if self.started_at + self._caller_budget_s < self._limit_from_at + self._limit_s:
-            return self._caller_budget_s, self._budget_source
-        if self._limit_s in (policy.timeout_s, inf):
-            return policy.timeout_s, policy.timeout_source
-        return self._limit_s, source
+        """The limit that a failure names, and its source."""
+        return self.deadline.stated("route" if self.route.key else "default", cause.is_timeout)
 
     def upstream_state(self, cause: Cause) -> str:
         pulse = self.lane.pulse
@@ -371,6 +355,10 @@ class Exchange:
             return "unknown"
         if pulse.answered - (self._head_at is not None) > self._answered_before:
             return "reporting"
+        if pulse.last_late_at + self.policy.grace_s > self._sent_at:
+            return "reporting"
+        if pulse.is_past_grace:
+            return "unknown"
         others_waited = pulse.waiting > (self.phase == AWAITING) or pulse.gave_up_at > self._sent_at
         return "not_reporting" if others_waited else "unknown"
 
@@ -379,13 +367,17 @@ class Exchange:
         return self._caller_time is not None and self._caller_time.waiting
 
     def _blame(self, now: float, send_stalled: bool) -> Cause:
-        if self.phase == STREAM and self.due_at < self.deadline_at:
+        deadline, caller_time = self.deadline, self._caller_time
+        if deadline.running == IDLE:
             return Cause.SLOW_CALLER if self._on_caller else Cause.IDLE_TIMEOUT
-        if not self._caller_budget_s:
+        if deadline.running == CONNECT:
+            return Cause.CONNECT_TIMEOUT
+        if deadline.ends_at == self.started_at:
             return Cause.DEADLINE_EXPIRED
-        own_limit = self.phase != STREAM and self.passing_limit(Cause.SLOW_CALLER)[1] != self._budget_source
-        from_at = self._limit_from_at if own_limit else self.started_at
-        if self._caller_time is not None and self._caller_time.took_most(from_at, self._head_at, now):
+        from_at = deadline.running_since_at
+        if caller_time is not None and caller_time.took_most(
+            from_at, from_at == self.started_at, self._head_at, now
+        ):
             return Cause.SLOW_CALLER
         if self.phase == AWAITING and (send_stalled or self._on_caller):
             return Cause.SEND_TIMEOUT
@@ -398,12 +390,6 @@ class Exchange:
         if cause is Cause.SLOW_CALLER and self.sent and not self._on_caller and not self.idempotent:
             return 504
         return cause.status
-
-    def _run_limit(self, limit_s: float, from_at: float) -> None:
-        self._limit_s = limit_s
-        self._limit_from_at = from_at
-        if not self._observed:
-            self.due_at = self.deadline_at = min(from_at + limit_s, self.started_at + self._caller_budget_s)
 
     def _stop_waiting(self, now: float) -> None:
         if self.phase == AWAITING:

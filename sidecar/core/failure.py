@@ -54,6 +54,7 @@ class Failure(msgspec.Struct, kw_only=True):
     dialect: Dialect = Dialect.HTTP
     content_type: bytes = b"application/problem+json"
     grpc_status: int = -1
+    cors: Fields = []
 
     @classmethod
     def told_to(cls, request: Request, cause: Cause, problem: Problem, cut: bool) -> "Failure":
@@ -77,6 +78,7 @@ class Failure(msgspec.Struct, kw_only=True):
             (b"Proxy-Status", proxy_status.encode()),
             (b"X-Request-Id", request_id[:LONGEST_ECHO_BYTES]),
             (b"Cache-Control", b"no-store"),
+            *self.cors,
         ]
         if dialect is Dialect.HTTP:
             return fields, msgspec.json.encode(problem) + b"\n"

@@ -23,11 +23,12 @@ Emit = Callable[[str, Mapping[str, object]], None]
 class Pulse:
     """How the waits for one upstream have ended. It tells one slow request from a wedged service."""
 
-    __slots__ = ("sent", "answered", "gave_up_at", "_unanswered")
+    __slots__ = ("sent", "answered", "gave_up_at", "last_late_at", "_blind_after", "_unanswered")
 
     def __init__(self) -> None:
         self.sent = self.answered = self._unanswered = 0
-        self.gave_up_at = -inf
+        self.gave_up_at = self.last_late_at = -inf
+        self._blind_after = -1
 
     @property
     def waiting(self) -> int:
@@ -37,9 +38,16 @@ class Pulse:
         self._unanswered += 1
         self.gave_up_at = now
 
-    def answered_late(self) -> None:
+    def answered_late(self, now: float, near_end_of_grace: bool) -> None:
         self._unanswered -= 1
         self.answered += 1
+        self.last_late_at = now
+        self._blind_after = self.answered if near_end_of_grace else -1
+
+    @property
+    def is_past_grace(self) -> bool:
+        """The last reply was nearly too late to be seen, so later ones may have come after we hung up."""
+        return self._blind_after == self.answered
 
 
 class Books:
@@ -63,6 +71,7 @@ class LaneSettings:
     routes: RouteTable
     deadline_headers: DeadlineHeaders
     listen: Address | None = None
+    cors_origins: tuple[bytes, ...] = ()
 
 
 @dataclass
@@ -78,6 +87,7 @@ class Lane:
     deadline_headers: DeadlineHeaders
     pulse: Pulse
     books: Books
+    cors_origins: tuple[bytes, ...]
     linked: bool = False  # whether requests and the calls that they cause are tied together
     access_log: bool = False
 
@@ -93,6 +103,7 @@ class Lane:
             deadline_headers=settings.deadline_headers,
             pulse=pulse,
             books=books,
+            cors_origins=settings.cors_origins,
             **flags,
         )
 

@@ -10,7 +10,7 @@ from math import inf
 from typing import TYPE_CHECKING, Final
 
 from sidecar.core.calls import Call, add_call
-from sidecar.core.durations import less_margin
+from sidecar.core.durations import less_half_margin
 from sidecar.core.policy import Policy
 from sidecar.core.routes import Request
 
@@ -38,40 +38,46 @@ class Parent:
         self.calls: list[Call] = []
         self._policy = exchange.policy
         self._exchange: Exchange | None = exchange
-        self._terms = (inf, False)  # what is kept of the exchange once it has ended
+        self._terms = (inf, inf, False)  # what is kept of the exchange once it has ended
 
-    def terms(self) -> tuple[float, bool]:
-        """When its time is up, and whether that binds a call that did not ask."""
+    def terms(self) -> tuple[float, float, bool]:
+        """When time is up for its head and for its whole reply, and whether it binds unasked."""
         exchange, stated = self._exchange, self._policy.propagate
         if exchange is None:
             return self._terms
-        return exchange.latest_end_at(), exchange.idempotent if stated is None else stated
+        deadline = exchange.deadline
+        return (
+            deadline.head_end_at(),
+            deadline.whole_end_at(),
+            exchange.idempotent if stated is None else stated,
+        )
 
-    def budget_for(self, call: Policy, asked: bool, now: float) -> float:
-        """In seconds. `asked`: the service put a deadline header on the call."""
-        ends_at, propagates = self.terms()
+    def budgets_for(self, call: Policy, asked: bool, now: float) -> tuple[float, float]:
+        """As `Deadline.bind` takes them. `asked`: the service put a deadline header on the call."""
+        head_end_at, whole_end_at, propagates = self.terms()
         policy = self._policy
         if policy.detached_s or not (propagates or asked) or (policy.observe and not call.observe):
-            return inf
-        return max(less_margin(ends_at - now, policy.margin_s), 0.0)
+            return inf, inf
+        margin_s = policy.margin_s
+        return less_half_margin(head_end_at - now, margin_s), less_half_margin(whole_end_at - now, margin_s)
 
-    def answered(self, now: float) -> None:
+    def answered(self) -> None:
         """A call that is still running is now background work, or feeds a stream."""
         for call in self.calls:
-            if call.unbind is not None:
-                call.unbind(now)
+            if call.deadline is not None:
+                call.deadline.unbind()
         self.let_go()
 
     def let_go(self) -> None:
-        if self.ids and not self.terms()[1]:
+        if self.ids and not self.terms()[2]:
             self.links.spare(self.ids)
         self.links.remove(self, answered=True)
         self._exchange, self.ids = None, ()
 
     def unanswered(self, now: float) -> None:
         """Its time is up, but the service may still be at work on it."""
-        ends_at, propagates = self.terms()
-        self._terms = min(ends_at, now), propagates
+        ends_at, _, propagates = self.terms()
+        self._terms = min(ends_at, now), min(ends_at, now), propagates
         self._exchange = None
         self.links.linger(self, now)
 
@@ -108,17 +114,18 @@ class Links:
                 self._by_id.setdefault(shared_id, _Sharers()).parents[parent] = None
         return parent
 
-    def join(self, exchange: "Exchange", asked: bool) -> tuple[Call | None, float]:
-        """Return a call's entry in its parent's list, if that is certain, and the budget that it is left."""
+    def join(self, exchange: "Exchange", asked: bool) -> tuple[Call | None, float, float]:
+        """Return a call's entry in its parent's list, if that is certain, and the budgets that it is left."""
         now, call = exchange.started_at, None
         parents = self._parents_of(exchange.request, now)
         if len(parents) == 1:
             call = Call(exchange.lane.upstream_name, exchange.route.label, parents[0].request_id, now)
             add_call(parents[0].calls, call)
-        budget_s = 0.0 if parents else inf
+        budget_s = whole_s = 0.0 if parents else inf
         for parent in parents:
-            budget_s = max(budget_s, parent.budget_for(exchange.policy, asked, now))
-        return call, budget_s
+            budgets = parent.budgets_for(exchange.policy, asked, now)
+            budget_s, whole_s = max(budget_s, budgets[0]), max(whole_s, budgets[1])
+        return call, budget_s, whole_s
 
     def _parents_of(self, request: Request, now: float) -> list[Parent]:
         """Any of these may have caused the call, so the most generous counts."""

@@ -5,6 +5,11 @@ from typing import Final, TypeVar
 
 TOKEN: Final = rb"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
 
+# The content types that have no end by definition. NDJSON is not among them: it is also a file format.
+ENDLESS_TYPE: Final = (
+    rb'(?:text/event-stream|multipart/x-mixed-replace|(?:[^\r;]*+;[ \t]*+)+stream="?watch)(?![-\w])'
+)
+
 MOST_HELD_BYTES: Final = 64 * 1024
 MOST_RESENT_BYTES: Final = 64 * 1024
 MOST_SHAPES: Final = 1000
@@ -24,6 +29,15 @@ class HeadTooLarge(BadMessage):
 
     def __init__(self, limit: int) -> None:
         super().__init__(f"its head is larger than {limit} bytes")
+
+
+def other_protocol(beginning: bytes) -> str:
+    """What a peer speaks in place of HTTP, if it is one of the usual mistakes."""
+    if beginning.startswith((b"\x16\x03", b"\x15\x03")):
+        return "it is TLS, and plain HTTP was expected: check which end says https://"
+    if beginning.startswith((b"PROXY TCP", b"PROXY UNKNOWN", b"\x00\r\nQUIT\n")):
+        return "it begins with the PROXY protocol, which is not supported: turn that off in the balancer"
+    return ""
 
 
 def remember(shapes: dict[Hashable, _Shape], key: Hashable, marks: bytes, shape: _Shape) -> _Shape:

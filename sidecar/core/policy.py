@@ -22,7 +22,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     stream: Stream = Stream.AUTO
     stream_s: float = inf
     idle_s: float = 300.0
-    margin_s: float = 0.02  # never below LEAST_MARGIN_S
+    margin_s: float = 0.01  # never below LEAST_MARGIN_S
     grace_s: float = 5.0
     inherit: bool = True
     idempotent: bool | None = None  # None: the method decides
@@ -88,6 +88,7 @@ class Upstream(Struct, frozen=True, kw_only=True):
     endpoint: Endpoint
     connect_s: float = 5.0
     keepalive_s: float = 1.0  # below gunicorn's 2 s, because a POST cannot be sent again
+    connect_from: str = "auto"
     verify: bool = True
     ca_pem: str | None = None
     server_name: str | None = None

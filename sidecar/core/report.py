@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from sidecar.core.causes import Cause
+from sidecar.core.cors import cors_fields
 from sidecar.core.durations import whole_ms
 from sidecar.core.failure import Failure, Problem, as_text, blame_call, reason_phrase
 from sidecar.core.paths import path_of
@@ -45,6 +46,8 @@ def report_failure(
     else:
         exchange.counts.failures[cause.label] += 1
     failure = Failure.told_to(exchange.request, cause, problem, bool(exchange.status) and mode == "enforce")
+    if lane.cors_origins:
+        failure.cors = cors_fields(lane.cors_origins, exchange.request)
     fields = {
         "cause": cause.label,
         **statuses(exchange.status or failure.status, failure.grpc_status),

@@ -1,5 +1,6 @@
 """Tells a server to stop its work just after the sidecar has stopped waiting for it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from math import ceil, inf
 from typing import TYPE_CHECKING
@@ -7,7 +8,7 @@ from urllib.parse import quote_from_bytes
 
 from msgspec import Struct
 
-from sidecar.core.paths import query_of
+from sidecar.core.paths import path_of, query_of
 
 if TYPE_CHECKING:
     from sidecar.core.routes import Request
@@ -16,6 +17,13 @@ if TYPE_CHECKING:
 PRESETS: dict[str, dict[str, str]] = {
     "clickhouse": {"max_execution_time": "{seconds}", "timeout_before_checking_execution_speed": "0"},
     "prometheus": {"timeout": "{seconds}s"},
+}
+# Each server's own pages, which may refuse a parameter. Any other path may be a predefined query.
+_NOT_QUERIES = {
+    "clickhouse": re.compile(
+        rb"(?:GET|HEAD) (?:/|.*/(?:ping|replicas_status|play|dashboard|binary|merges|metrics|js/[^/]*))"
+    ),
+    "prometheus": re.compile(rb".*/(?:-/\w+|metrics|federate|api/v1/(?!query$|query_range$).*)"),
 }
 PLACEHOLDERS = ("{seconds}", "{ms}")
 
@@ -28,10 +36,13 @@ class Setting(Struct, frozen=True):
     template: bytes | None = None  # it wins, if the exchange has an end to derive a value from
 
 
-def _settings(*layers: Mapping[str, str]) -> tuple[Setting, ...]:
+def _settings(*layers: Mapping[str, str | None]) -> tuple[Setting, ...]:
     forms: dict[str, dict[str, bytes]] = {}
     for layer in layers:
         for name, value in layer.items():
+            if value is None:
+                forms.pop(name, None)
+                continue
             derived = any(placeholder in value for placeholder in PLACEHOLDERS)
             forms.setdefault(name, {})["template" if derived else "literal"] = value.encode()
     return tuple(Setting(name.encode(), **forms[name]) for name in sorted(forms))
@@ -51,12 +62,24 @@ def _values(settings: tuple[Setting, ...], cap_s: float) -> Iterator[tuple[bytes
 
 
 class ServerCap(Struct, frozen=True):
+    preset: str | None
     query: tuple[Setting, ...]
     headers: tuple[Setting, ...]
 
     @classmethod
-    def of(cls, preset: str | None, query: Mapping[str, str], headers: Mapping[str, str]) -> "ServerCap":
-        return cls(_settings(PRESETS[preset] if preset else {}, query), _settings(headers))
+    def of(
+        cls, preset: str | None, query: Mapping[str, str | None], headers: Mapping[str, str]
+    ) -> "ServerCap":
+        """None in `query` leaves out the preset's parameter of that name."""
+        return cls(preset, _settings(PRESETS[preset] if preset else {}, query), _settings(headers))
+
+    def _takes_query(self, request: "Request") -> bool:
+        target = request.target
+        if b"/" not in target or b"#" in target:
+            return False
+        if self.preset is None or any(name == b"query" for name, _ in query_of(target)):
+            return True
+        return not _NOT_QUERIES[self.preset].fullmatch(request.method + b" " + path_of(target))
 
     @property
     def is_derived(self) -> bool:
@@ -71,8 +94,8 @@ class ServerCap(Struct, frozen=True):
         supplied = {name for name, _ in query_of(target)}
         query = "&".join(
             f"{quote_from_bytes(name, safe='')}={quote_from_bytes(value, safe='')}"
-            for name, value in _values(self.query, cap_s)
-            if name not in supplied and b"/" in target and b"#" not in target  # or it can have no query
+            for name, value in _values(self.query if self._takes_query(request) else (), cap_s)
+            if name not in supplied
         ).encode()
         joint = b"?" if b"?" not in target else b"" if target.endswith((b"?", b"&")) else b"&"
         headers = [field for field in _values(self.headers, cap_s) if not request.values(field[0].lower())]

@@ -3,16 +3,20 @@
 import re
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from ipaddress import IPv6Address
 from typing import Final
 
 from msgspec import structs
 
 from sidecar.core.lane import Pulse
+from sidecar.core.messages import BadMessage
 from sidecar.core.policy import Address, Endpoint
 from sidecar.gateway.destination import Destination, new_pool
 
 MOST_OTHER_HOSTS: Final = 1000
+LONGEST_NAME: Final = 254
 NO_HOST: Final = "this port is an HTTP proxy: name a host in the target, like GET http://inventory/stock"
 
 _AUTHORITY: Final = re.compile(
@@ -20,10 +24,14 @@ _AUTHORITY: Final = re.compile(
 )
 
 
-def _address(authority: bytes, default_port: int) -> Address | None:
+def _address(authority: bytes, default_port: int) -> Address:
     match = _AUTHORITY.fullmatch(authority.lower())
-    port = int(match[3] or default_port) if match else 0
-    return Address((match[1] or match[2]).decode(), port) if match and 0 < port < 65536 else None
+    if match and 0 < (port := int(match[3] or default_port)) < 65536:
+        with suppress(ValueError):
+            host = str(IPv6Address(match[1].decode())) if match[1] else match[2].decode()
+            if len(host) <= LONGEST_NAME:
+                return Address(host, port)
+    raise BadMessage("what it names is not a valid host and port: name a host like inventory:8800")
 
 
 class Directory:
@@ -34,15 +42,13 @@ class Directory:
         self._others: OrderedDict[Endpoint, Destination] = OrderedDict()
         self._found: dict[bytes, Destination] = {}
 
-    def by_origin(self, origin: bytes) -> Destination | None:
+    def by_origin(self, origin: bytes) -> Destination:
         """For a request to `http://host:port` or `https://host:port`."""
         found = self._found.get(origin)
         if found is None:
             scheme, _, authority = origin.partition(b"://")
             secure = scheme.lower() == b"https"
             address = _address(authority, 443 if secure else 80)
-            if address is None:
-                return None
             found = self._listed_at(address)
             if found is None or (secure and not found.secure):
                 found = self._other_at(Endpoint(address, secure))  # what asks for TLS never goes without
@@ -54,13 +60,10 @@ class Directory:
 
     def by_host(self, authority: bytes) -> Destination | None:
         """For a request that names only a `Host`. This port is never listed, so it cannot loop."""
-        address = _address(authority, 80)
-        return None if address is None else self._listed_at(address)
+        return self._listed_at(_address(authority, 80))
 
-    def for_tunnel(self, authority: bytes) -> Destination | None:
+    def for_tunnel(self, authority: bytes) -> Destination:
         address = _address(authority, 0)
-        if address is None:
-            return None
         listed = self._listed_at(address)
         if listed is None:
             return self._other_at(Endpoint(address))

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from sidecar.core.causes import Cause
 from sidecar.core.exchange import Exchange
+from sidecar.core.lane import INBOUND
 from sidecar.core.policy import Limits
 from sidecar.gateway.destination import Destination
 from sidecar.gateway.directory import Directory
@@ -13,6 +14,7 @@ from sidecar.http1.caller import CallerConnection
 from sidecar.http1.replies import render_failure
 from sidecar.http1.request_shape import RequestHead
 from sidecar.net.refusals import Refusals
+from sidecar.net.source_address import LOCAL, source_for
 
 
 class Caller(Protocol):
@@ -56,18 +58,19 @@ class Port:
     def admit(self, sock: socket.socket, peer: str) -> None:
         gateway = self.gateway
         if len(gateway.callers) < gateway.connection_limit:
-            gateway.callers.add(CallerConnection(sock, peer.encode(), self))
+            source = source_for(sock, peer) if self.destination.lane.direction == INBOUND else LOCAL
+            gateway.callers.add(CallerConnection(sock, peer.encode(), source, self))
             return
         now = monotonic()
         request, exchange = self.unreadable(now)
         failure = exchange.fail(Cause.OVERLOADED, now, "too many callers are connected")
         gateway.refusals.refuse(sock, render_failure(failure, request, keep_alive=False))
 
-    def admit_http2(self, sock: socket.socket, peer: bytes, data: bytes, now: float) -> None:
+    def admit_http2(self, sock: socket.socket, peer: bytes, source: str, data: bytes, now: float) -> None:
         """`data` has already been read."""
         from sidecar.http2 import caller  # only now, so that a pod with no HTTP/2 spends no memory on it
 
-        connection = caller.CallerConnection(sock, peer, self)
+        connection = caller.CallerConnection(sock, peer, source, self)
         self.gateway.callers.add(connection)
         try:
             connection.received(data, now)
@@ -82,6 +85,11 @@ class Port:
     def tunnels(self, request: RequestHead) -> bool:
         """Whether it is a CONNECT that is ours to answer. On any other port, that is the upstream's."""
         return self.directory is not None and request.shape.asks.connect
+
+    def note_cut(self) -> None:
+        self.destination.lane.books.emit(
+            "cut", {"detail": "a caller had not read the end of its reply at shutdown"}
+        )
 
     def note_tunnel(self, destination: Destination) -> None:
         lane = destination.lane

@@ -33,15 +33,16 @@ if TYPE_CHECKING:
 # Closing on unread bytes sends a reset, which can destroy the reply (RFC 9112, 9.6).
 LINGER_SILENCE_S: Final = 5.0
 LINGER_S: Final = 30.0
+IN_FLIGHT_BYTES: Final = 14_000  # TCP sends this much at once, so a drain need not wait for it
 
 
 class CallerConnection(Link):
     __slots__ = (
-        *("port", "gateway", "relay", "alarm", "queued", "_peer", "_heads"),
+        *("port", "gateway", "relay", "alarm", "queued", "_peer", "_source", "_heads"),
         *("_head_began_at", "_due_at", "_lingering_since_at", "_private_pool"),
     )
 
-    def __init__(self, sock: socket.socket, peer: bytes, port: "Port") -> None:
+    def __init__(self, sock: socket.socket, peer: bytes, source: str, port: "Port") -> None:
         super().__init__(sock)
         self.port = port
         self.gateway = gateway = port.gateway
@@ -49,6 +50,7 @@ class CallerConnection(Link):
         self.alarm = Alarm(self._ring)
         self.queued = b""
         self._peer = peer
+        self._source = source
         self._heads = request_reader()
         self._head_began_at: float | None = None
         self._lingering_since_at: float | None = None
@@ -76,11 +78,15 @@ class CallerConnection(Link):
                 return
             if port.directory is not None:
                 destination, head = resolve(head, port.directory)
+            elif self._source:
+                destination = destination.called_from(self._source)
             request = destination.parser.parse(head, self._peer)
         except BadMessage as fault:
             if head == HTTP2_BEGINNING:
                 self.flush()
-                port.admit_http2(self.release(), self._peer, HTTP2_BEGINNING + b"\r\n\r\n" + data, now)
+                port.admit_http2(
+                    self.release(), self._peer, self._source, HTTP2_BEGINNING + b"\r\n\r\n" + data, now
+                )
             else:
                 self._refuse_unread(Cause.BAD_REQUEST, str(fault), fault.status)
             return
@@ -122,7 +128,7 @@ class CallerConnection(Link):
         elif self._lingering_since_at is None:
             self._take_queued()
         elif self.at_eof and not self.blocked:
-            self.drop()
+            self._linger(monotonic())
 
     def _ring(self) -> None:
         try:
@@ -142,14 +148,14 @@ class CallerConnection(Link):
             self.crashed(error)
 
     def _next_due_at(self) -> float:
-        return self._due_at if self.relay is None else self.relay.exchange.due_at
+        return self._due_at if self.relay is None else self.relay.exchange.deadline.due_at
 
     def _wait_is_over(self, now: float) -> None:
         limits, lingering_since_at = self.gateway.limits, self._lingering_since_at
         if lingering_since_at is None and self._head_began_at is not None:
             request, exchange = self.port.unreadable(self._head_began_at)
             self._refuse(request, exchange.head_timed_out(self._due_at - self._head_began_at, now))
-        elif not self.unsent_bytes():
+        elif not self._owes_reply:
             self.drop()
         elif lingering_since_at is not None and now < lingering_since_at + limits.caller_idle_s:
             self._wait_until(min(now + LINGER_SILENCE_S, lingering_since_at + limits.caller_idle_s))
@@ -225,8 +231,12 @@ class CallerConnection(Link):
             self.cut()
 
     @property
+    def _owes_reply(self) -> bool:
+        return self.undelivered_bytes() > (self._lingering_since_at is not None)  # our FIN counts as one
+
+    @property
     def busy(self) -> bool:
-        if self.relay is not None or self.unsent_bytes():
+        if self.relay is not None or self._owes_reply:
             return True
         return self._lingering_since_at is None and (self._head_began_at is not None or bool(self.queued))
 
@@ -237,11 +247,10 @@ class CallerConnection(Link):
     def shut_down(self) -> None:
         if self.relay is not None:
             self.relay.shut_down()
-        elif self.unsent_bytes():
-            self.port.destination.lane.books.emit(
-                "cut", {"detail": "a caller had not read the end of its reply at shutdown"}
-            )
-            self.reset()
+        elif self._owes_reply:
+            self.port.note_cut()
+            if self.unsent_bytes():  # otherwise the kernel may yet deliver it all
+                self.reset()
         elif self.busy:
             self._refuse_unread(Cause.SHUTDOWN)
 
@@ -256,7 +265,8 @@ class CallerConnection(Link):
 
     def _linger(self, now: float, said_all: bool = False) -> None:
         self.flush()
-        if not self.open or ((said_all or self.at_eof) and not self.blocked):
+        done = (said_all or self.at_eof) and not self.blocked and self.undelivered_bytes() <= IN_FLIGHT_BYTES
+        if done or not self.open:
             self.drop()
         elif self._lingering_since_at is None:
             self._lingering_since_at = now

@@ -6,7 +6,7 @@ from typing import Final
 
 import httptools
 
-from sidecar.core.messages import TOKEN, BadMessage, HeadTooLarge
+from sidecar.core.messages import TOKEN, BadMessage, HeadTooLarge, other_protocol
 
 NOT_HTTP: Final = "it does not begin like HTTP/1.1"
 TOO_MANY_ZEROS: Final = (
@@ -95,19 +95,19 @@ class HeadReader:
         partial += data
         if blank_line := _BLANK_LINE.search(partial, max(searched - 2, 0), limit):
             self.partial = None
-            return self._judged(bytes(partial[: blank_line.end()])), bytes(partial[blank_line.end() :])
+            return self.judged(bytes(partial[: blank_line.end()])), bytes(partial[blank_line.end() :])
         # Another protocol is told at once, and not left waiting for a blank line.
         if not self._start_line_seen:
             self._start_line_seen = partial.find(b"\n", searched, limit) >= 0
             if not (self._start_line if self._start_line_seen else _BEGINNING).match(partial):
-                raise BadMessage(NOT_HTTP)
+                raise BadMessage(other_protocol(bytes(partial)) or NOT_HTTP)
         if len(partial) >= limit:
             raise HeadTooLarge(limit)
         return None, b""
 
-    def _judged(self, whole: bytes) -> bytes:
+    def judged(self, whole: bytes) -> bytes:
         if not self._start_line.match(whole):
-            raise BadMessage(NOT_HTTP)
+            raise BadMessage(other_protocol(whole) or NOT_HTTP)
         whole = self._mend(whole)
         if not whole.endswith(b"\r\n\r\n"):
             raise BadMessage("its lines do not all end alike")

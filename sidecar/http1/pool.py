@@ -19,6 +19,14 @@ class Pool:
         self.age_s = age_s
         self._idle: dict[UpstreamConnection, None] = {}
         self._alarm = Alarm(self._sweep)
+        self._by_source: dict[str, Pool] = {}
+
+    def for_source(self, source: str) -> "Pool":
+        """Its twin, whose connections come from this address. It is closed along with this one."""
+        if source not in self._by_source:
+            dialer = Dialer(self.dialer.upstream, source)
+            self._by_source[source] = Pool(dialer, self.room, self.keepalive_s, self.age_s)
+        return self._by_source[source]
 
     def take(self, now: float) -> UpstreamConnection | None:
         """The most recently used, so that the surplus of a burst grows stale and is closed."""
@@ -53,7 +61,7 @@ class Pool:
         for connection in self._idle:
             connection.drop()
             return True
-        return False
+        return any(pool.evict_oldest() for pool in self._by_source.values())
 
     def forget(self, connection: UpstreamConnection) -> None:
         """It has closed."""
@@ -66,6 +74,8 @@ class Pool:
         self._alarm.discard()
         while self._idle:
             self._idle.popitem()[0].drop()
+        for pool in self._by_source.values():
+            pool.close()
 
     def _sweep(self) -> None:
         now = monotonic()

@@ -17,6 +17,7 @@ _HOST: Final = re.compile(rb"\r\nhost:[ \t]*+([^\s]*+)", re.IGNORECASE)
 
 def resolve(head: bytes, directory: "Directory") -> tuple["Destination", bytes]:
     """Return the destination, and the head with a target that an origin server takes."""
+    destination: Destination | None
     if tunnel := _CONNECT.match(head):
         destination = directory.for_tunnel(tunnel[1])
     elif absolute := _ABSOLUTE.match(head):

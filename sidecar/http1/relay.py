@@ -21,9 +21,11 @@ from sidecar.http1.replies import parse_reply, render_failure
 from sidecar.http1.reply_shape import ReplyShape
 from sidecar.http1.request_shape import RequestHead
 from sidecar.http1.requests import head_to_send
+from sidecar.http1.slow_head import SlowHead
 from sidecar.http1.upstream import UpstreamConnection
 from sidecar.http1.watch import ReplyWatch
 from sidecar.net.attempt import Attempt
+from sidecar.net.hold import Hold
 from sidecar.net.tls import TlsSession
 
 if TYPE_CHECKING:
@@ -41,7 +43,9 @@ class Relay:
     _tunnel = False
     # For a reply that did not come whole with its head.
     _reply_body: Body
-    _reply_head = b""
+    _reply_head = b""  # until it is passed on
+    _hold: Hold | None = None
+    _slow_head: SlowHead | None = None
     _held: bytes | None = None  # a small reply's body so far, while its head is kept back
     _reusable = False
 
@@ -85,7 +89,7 @@ class Relay:
             self.request_data(data, now)
             if exchange.phase == ENDED:
                 return
-        if now >= exchange.deadline_at and self.expire(now):
+        if now >= exchange.deadline.ends_at and self.expire(now):
             return
         upstream = None if self._tunnels else self._pool.take(now)
         if upstream is None:
@@ -122,7 +126,7 @@ class Relay:
     def _request_ended(self, rest: bytes, now: float) -> None:
         self._request_body = None
         self.exchange.upload_ended(now)
-        self.caller.alarm.ring_by(self.exchange.due_at)
+        self.caller.alarm.ring_by(self.exchange.deadline.due_at)
         self._keep(rest)
         if self._tunnel:
             self._open_tunnel()
@@ -141,10 +145,10 @@ class Relay:
         """It will send no more. It may or may not be there to read."""
         now, upstream = monotonic(), self.upstream
         self.exchange.caller_hung_up(now)
-        self.caller.alarm.ring_by(self.exchange.due_at)
+        self.caller.alarm.ring_by(self.exchange.deadline.due_at)
         if self._tunnel:
             self._request_body = None
-        if upstream is None:
+        if upstream is None or (self.exchange.caller_gave_up and not self._answered):
             return
         if self._answered or (self._tunnel and upstream.tls):
             self._finish(False, now)
@@ -157,7 +161,7 @@ class Relay:
         if self._answered:
             self._finish(False, monotonic())
         else:
-            self._fail(Cause.CALLER_GONE)
+            self._end_with(self.exchange.caller_lost(monotonic(), self._send_stalled))
 
     # To the upstream
 
@@ -171,7 +175,7 @@ class Relay:
             self.connected(sock, None)
             return
         self._attempt = Attempt(pool.dialer, pool.room, "http/1.1", self)
-        self.caller.alarm.ring_by(self.exchange.due_at)
+        self.caller.alarm.ring_by(self.exchange.deadline.due_at)
         self.steer()
 
     def connected(self, sock: socket.socket, tls: TlsSession | None) -> None:
@@ -179,7 +183,7 @@ class Relay:
         connection = UpstreamConnection(sock, tls, self._pool, now)
         self._attempt = None
         self.exchange.connected()
-        if now >= self.exchange.deadline_at and self.expire(now):
+        if now >= self.exchange.deadline.ends_at and self.expire(now):
             connection.pool.give_back(connection, now)
             return
         self._send(connection, now)
@@ -195,19 +199,18 @@ class Relay:
         exchange, alarm = self.exchange, self.caller.alarm
         self.upstream = upstream
         upstream.user = self
-        formats, budget_ms = exchange.sending(now)
+        head = head_to_send(self.request, exchange, now)
         if self._tunnels:
             upstream.written = True
             self.reply_data(upstream, b"HTTP/1.1 200 Connection established\r\n\r\n", now)
             return
-        head = head_to_send(self.request, exchange, formats, budget_ms, now)
         if self._body_copy:
             upstream.send(head + self._body_copy)
             self._trim_copy()
         else:
             upstream.send(head)
-        if exchange.due_at < alarm.rings_at:
-            alarm.ring_by(exchange.due_at)
+        if exchange.deadline.due_at < alarm.rings_at:
+            alarm.ring_by(exchange.deadline.due_at)
         if self._request_body is not None:
             self.steer()
 
@@ -242,9 +245,14 @@ class Relay:
                 return
             self._body_copy = None
             while True:
-                head, data = upstream.heads.take(data, self.caller.gateway.limits.head_bytes)
+                if self._slow_head is None:
+                    head, data = upstream.heads.take(data, self.caller.gateway.limits.head_bytes)
+                else:
+                    head, data = self._slow_head.take(data)
                 if head is None:
+                    self._head_is_unfinished(upstream, now)
                     return
+                self._end_hold()
                 reply, head, length = parse_reply(head, self.request.shape.asks)
                 if not reply.interim:
                     break
@@ -256,12 +264,46 @@ class Relay:
                 self._pass_head(reply, head, data)
                 self._finish(reply.reusable, now)
             else:
-                self._expect_body(reply, head, length)
+                self._expect_body(reply, head, length, now)
                 self._take_body(reply, data, now)
         except BadMessage as fault:
             self._fail(Cause.BAD_RESPONSE, str(fault))
 
+    def _head_is_unfinished(self, upstream: UpstreamConnection, now: float) -> None:
+        if self._slow_head is not None:
+            self._pass_lines(self._slow_head)
+        elif self._hold is not None:
+            self._hold.more_came(now, self._release)
+        elif upstream.heads.partial is not None:
+            self._hold = Hold(now)
+
+    def _end_hold(self) -> None:
+        if self._hold is not None:
+            self._hold.end()
+            self._hold = None
+
+    def _release(self) -> None:
+        try:
+            self._end_hold()
+            if self._reply is not None:
+                self._pass_head(self._reply, self._reply_head, self._held or b"")
+            elif self.upstream is not None:
+                self._slow_head = SlowHead(self.upstream.heads, self.request.shape.asks, self._head_limit)
+                self._pass_lines(self._slow_head)
+        except BadMessage as fault:
+            self._fail(Cause.BAD_RESPONSE, str(fault))
+        except Exception as error:
+            self.crashed(error)
+
+    def _pass_lines(self, slow_head: SlowHead) -> None:
+        lines = slow_head.whole_lines()
+        self.exchange.status = slow_head.status
+        self.caller.send(lines)
+        if self.caller.blocked:
+            self.steer()
+
     def _pass_interim(self, reply: ReplyShape, head: bytes) -> None:
+        self._slow_head = None
         if not self.request.shape.asks.http10:
             self.caller.send(head + b"\r\n\r\n")
         self._continued = self._continued or reply.status == 100
@@ -271,10 +313,13 @@ class Relay:
         caller = self.caller
         if caller.gateway.draining:
             self._keep_alive = False
-        self.exchange.status = reply.status
-        caller.send(b"".join((head, reply.staying if self._keep_alive else reply.closing, body)))
+        data = b"".join((head, reply.staying if self._keep_alive else reply.closing, body))
+        if self.exchange.status:  # its first lines have gone ahead
+            data = data.partition(b"\r\n")[2]
+        self.exchange.status, self._reply_head = reply.status, b""
+        caller.send(data)
 
-    def _expect_body(self, reply: ReplyShape, head: bytes, length: int) -> None:
+    def _expect_body(self, reply: ReplyShape, head: bytes, length: int, now: float) -> None:
         exchange = self.exchange
         self._reply, self._reply_head, self._tunnel = reply, head, reply.tunnel
         self._reply_body = reply.body(length, self._head_limit)
@@ -282,9 +327,9 @@ class Relay:
         if reply.ends_by_close:
             self._keep_alive = False
         if exchange.phase == STREAM:
-            self.caller.alarm.ring_by(exchange.due_at)
-        elif 0 <= length <= MOST_HELD_BYTES:
-            self._held = b""
+            self.caller.alarm.ring_by(exchange.deadline.due_at)
+        elif 0 <= length <= MOST_HELD_BYTES and not exchange.status:
+            self._held, self._hold = b"", Hold(now)
         if reply.tunnel:
             if self._request_body is None and not exchange.caller_left:
                 self._open_tunnel()
@@ -301,12 +346,14 @@ class Relay:
         if self._answered:
             return
         data, surplus = body.feed(data)
-        if exchange.status:
+        if not self._reply_head:
             self.caller.send(data)
-        elif self._held is None or body.done:
+        elif self._held is None or self._hold is None or body.done:
+            self._end_hold()
             self._pass_head(reply, self._reply_head, (self._held or b"") + data)
         else:
             self._held += data
+            self._hold.more_came(now, self._release)
         if body.done and (self._request_body is None or not self._wants_upload or exchange.caller_left):
             self._finish(self._reusable and not surplus, now)
             return
@@ -341,10 +388,13 @@ class Relay:
 
     # The exits
 
+    @property
+    def _send_stalled(self) -> bool:
+        return self.upstream is not None and self.upstream.blocked
+
     def expire(self, now: float) -> bool:
         """The exchange is due. Return whether that ended it."""
-        stalled = self.upstream is not None and self.upstream.blocked
-        failure = self.exchange.expire(now, stalled)
+        failure = self.exchange.expire(now, self._send_stalled)
         if failure is not None:
             self._end_with(failure)
         return failure is not None
@@ -400,6 +450,7 @@ class Relay:
 
     def _end_with(self, failure: Failure) -> None:
         caller, upstream, whole = self.caller, self.upstream, self._request_body is None
+        self._end_hold()
         if self._attempt is not None:
             self._attempt.cancel()
             self._attempt = None
@@ -411,7 +462,7 @@ class Relay:
 
         if failure.cut and not self._answered:
             caller.cut()
-        elif failure.cut or failure.cause is Cause.CALLER_GONE:
+        elif failure.cut or failure.cause is Cause.CALLER_GONE or not caller.open:
             caller.relay_ended(False, monotonic())
         else:
             stay = (

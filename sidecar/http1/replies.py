@@ -5,14 +5,14 @@ from collections.abc import Hashable
 from typing import Final
 
 from sidecar.core.failure import Failure, reason_phrase
-from sidecar.core.messages import BadMessage, remember
+from sidecar.core.messages import ENDLESS_TYPE, BadMessage, remember
 from sidecar.http1.heads import TOO_MANY_ZEROS, HeadReader
 from sidecar.http1.layout import remove_plain_lines, splitter
 from sidecar.http1.reply_shape import CLOSING, STATUS_LINE, ReplyShape, reply_shape, staying
 from sidecar.http1.request_shape import Asks, RequestHead
 
-_split: Final = splitter(
-    (), (), rb"content-type:[ \t]*text/event-stream\b", rb"content-length: 0(?![^\r])"
+split_reply: Final = splitter(
+    (), (), rb"content-type:[ \t]*+" + ENDLESS_TYPE, rb"content-length: 0(?![^\r])"
 ).split
 _LINE_BREAK: Final = re.compile(rb"\r?\n")
 _FOLD: Final = re.compile(rb"\r\n[ \t]+")
@@ -35,7 +35,7 @@ def parse_reply(head: bytes, asks: Asks) -> tuple[ReplyShape, bytes, int]:
     """Return its shape, the head to forward without its end, and the length of its body."""
     if 0 in head:  # llhttp does not look at the reason phrase
         raise BadMessage("its status line has a NUL")
-    parts = _split(head)
+    parts = split_reply(head)
     marks = b"".join(parts[1::3])
     key = head[:13], marks, asks
     shape = _shapes.get(key) or remember(_shapes, key, marks, reply_shape(*key))

@@ -23,7 +23,7 @@ class ReplyShape:
     status: int
     interim: bool
     tunnel: bool
-    open_ended: bool  # an event stream or a tunnel
+    open_ended: bool  # a tunnel, or a type that has no end
     reusable: bool  # whether the upstream's connection can carry another request
     ends_by_close: bool  # for the caller, whose connection then cannot
     # The end of the head, if the caller's connection is to stay open, and if not.

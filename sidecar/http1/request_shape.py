@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Final
 
+from sidecar.core.baggage import CONTEXT_NAME
 from sidecar.core.messages import BadMessage
 from sidecar.core.request_ids import new_request_id
 from sidecar.http1.layout import CHUNKED, Layout
@@ -38,6 +39,7 @@ class Rewrites:
     inbound: bool = True
     linked: bool = False
     replaces_host: bool = False
+    dropped: tuple[bytes, ...] = ()
 
 
 @dataclass
@@ -54,6 +56,7 @@ class RequestShape:
     forwarded_for_at: int = 0
     host_at: int = 0  # if it is to be replaced
     baggage_at: tuple[int, ...] = ()  # if the request is to be linked
+    context_at: tuple[int, ...] = ()
     deadlines_at: tuple[tuple[bytes, int], ...] = ()
     dropped: tuple[int, ...] = ()
     # For the few requests that need more than that.
@@ -118,7 +121,7 @@ def request_shape(method: bytes, minor: bytes, marks: bytes, rewrites: Rewrites)
         raise BadMessage("it has more than one Host")
     if b"host" not in layout and (http10 or not rewrites.inbound):
         added += b"\r\nHost: " + rewrites.host
-    layout.drop(b"proxy-authorization")  # marked only on the way out, where it was meant for us
+    layout.drop(*rewrites.dropped)
 
     chunked, codings = b"transfer-encoding" in layout, layout.members(b"transfer-encoding")
     if chunked and (http10 or codings[-1:] != [b"chunked"] or b"chunked" in codings[:-1]):
@@ -148,6 +151,7 @@ def request_shape(method: bytes, minor: bytes, marks: bytes, rewrites: Rewrites)
         forwarded_for_at=layout.last_value_at(b"x-forwarded-for"),
         host_at=layout.last_value_at(b"host") if rewrites.replaces_host else 0,
         baggage_at=tuple(layout.values_at(b"baggage")),
+        context_at=tuple(layout.values_at(CONTEXT_NAME)),
         deadlines_at=tuple((name, at) for name in rewrites.deadline_names for at in layout.values_at(name)),
         dropped=tuple(layout.dropped),
         rewritten=bool(added or layout.named_by_connection or minor != b"1"),

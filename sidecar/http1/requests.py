@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from functools import lru_cache
 from typing import Final
 
-from sidecar.core.baggage import relink
-from sidecar.core.deadline_headers import Formats
+from sidecar.core.baggage import CONTEXT_NAME, relink
+from sidecar.core.deadline_headers import Formats, budget_fields
 from sidecar.core.dialects import RPC_TYPES
 from sidecar.core.exchange import Exchange
-from sidecar.core.messages import TOKEN, BadMessage, remember
+from sidecar.core.messages import TOKEN, BadMessage, other_protocol, remember
 from sidecar.core.request_ids import new_request_id
 from sidecar.core.server_cap import Fields
 from sidecar.http1.heads import NOT_HTTP, TOO_MANY_ZEROS, HeadReader
@@ -33,12 +33,10 @@ def request_reader() -> HeadReader:
 
 
 @lru_cache(maxsize=1024)  # a route's budget is nearly always the same number
-def deadline_lines(formats: Formats, budget_ms: int) -> bytes:
+def deadline_lines(formats: Formats, budget_ms: int, head_budget_ms: int) -> bytes:
     """And the blank line that ends the head."""
-    ending = b"\r\n\r\n"
-    for header in formats:
-        ending = b"\r\n%s: %s%s" % (header.name, header.write(budget_ms), ending)
-    return ending
+    fields = budget_fields(formats, budget_ms, head_budget_ms)
+    return b"".join([b"\r\n%s: %s" % field for field in reversed(fields)]) + b"\r\n\r\n"
 
 
 def with_cap(head: bytes, target: bytes, query: bytes, fields: Fields) -> bytes:
@@ -46,22 +44,26 @@ def with_cap(head: bytes, target: bytes, query: bytes, fields: Fields) -> bytes:
     return b"".join([head[:end], query, head[end:], *[b"\r\n%s: %s" % field for field in fields]])
 
 
-def head_to_send(
-    request: RequestHead, exchange: Exchange, formats: Formats | None, budget_ms: int, now: float
-) -> bytes:
+def head_to_send(request: RequestHead, exchange: Exchange, now: float) -> bytes:
+    formats, budget_ms, head_budget_ms = exchange.sending(now)
     if formats is None:
         return request.head + b"\r\n\r\n"
     head = request.bare_head
     if exchange.policy.server_cap is not None:
         head = with_cap(head, request.target, *exchange.server_cap(now))
-    return head + deadline_lines(formats, budget_ms)
+    return head + deadline_lines(formats, budget_ms, head_budget_ms)
 
 
 @lru_cache(maxsize=64)  # many destinations mark the same fields
-def _pattern_for(deadline_names: tuple[bytes, ...], inbound: bool, linked: bool) -> re.Pattern[bytes]:
-    varying = [b"host", b"x-request-id", b"x-forwarded-for" if inbound else b"proxy-authorization"]
+def _pattern_for(names: tuple[bytes, ...], inbound: bool, linked: bool) -> re.Pattern[bytes]:
     return splitter(
-        [*varying, *deadline_names, *([b"baggage"] if linked else [])],
+        [
+            b"host",
+            b"x-request-id",
+            *names,
+            *[b"x-forwarded-for"] * inbound,
+            *[b"baggage", CONTEXT_NAME] * linked,
+        ],
         (b"expect", b"te"),
         rb"authorization:[ \t]*(?:ntlm|negotiate)",
         rb"content-type:[ \t]*(?:%s)" % b"|".join(map(re.escape, RPC_TYPES)),
@@ -75,12 +77,14 @@ class RequestParser:
         self._linked = rewrites.linked
         self._host = b" " + rewrites.host
         self._shapes: dict[Hashable, RequestShape] = {}
-        self._split = _pattern_for(rewrites.deadline_names, rewrites.inbound, rewrites.linked).split
+        self._split = _pattern_for(
+            rewrites.deadline_names + rewrites.dropped, rewrites.inbound, rewrites.linked
+        ).split
 
     def parse(self, head: bytes, peer: bytes) -> RequestHead:
         line = _match_request_line(head)
         if line is None:
-            raise BadMessage(NOT_HTTP)
+            raise BadMessage(other_protocol(head) or NOT_HTTP)
         method, target, minor = line.groups()
         parts = self._split(head)
         marks = b"".join(parts[1::3])
@@ -113,7 +117,7 @@ class RequestParser:
             length = int(parts[shape.length_at]) if shape.length_at else shape.length
         except ValueError:
             raise BadMessage(TOO_MANY_ZEROS) from None
-        link = self._link(parts, shape.baggage_at) if self._linked else None
+        link = self._link(parts, shape) if self._linked else None
         request = RequestHead(method, target, request_id, shape, length, b"".join(parts))
         request.link = link
         if shape.deadlines_at:
@@ -124,11 +128,21 @@ class RequestParser:
             request.bare_head = b"".join(parts)
         return request
 
-    def _link(self, parts: list[bytes], baggage_at: tuple[int, ...]) -> bytes | None:
-        baggage, link = relink([parts[index] for index in baggage_at] if baggage_at else [], self._inbound)
-        if link is not None:
-            for index in baggage_at:
-                parts[index - 1] = parts[index] = b""
-            if baggage:
-                parts += b"\r\nbaggage: ", baggage
+    def _link(self, parts: list[bytes], shape: RequestShape) -> bytes | None:
+        baggage, context, link = relink(
+            [parts[index] for index in shape.baggage_at],
+            [parts[index] for index in shape.context_at],
+            self._inbound,
+        )
+        if baggage is not None:
+            _replace(parts, shape.baggage_at, b"\r\nbaggage: ", baggage)
+        if context is not None:
+            _replace(parts, shape.context_at, b"\r\nCorrelation-Context: ", context)
         return link
+
+
+def _replace(parts: list[bytes], values_at: tuple[int, ...], mark: bytes, value: bytes) -> None:
+    for index in values_at:
+        parts[index - 1] = parts[index] = b""
+    if value:
+        parts += mark, value

@@ -50,7 +50,7 @@ class ReplyWatch(Watch):
                     return
                 reply, _, length = parse_reply(head, self._asks)
                 if not reply.interim:
-                    aftermath.reply_began(reply.status)
+                    aftermath.reply_began(reply.status, now)
                     wanted = aftermath.to_the_end and not reply.tunnel
                     self._body = reply.body(length if wanted else 0, self._head_limit)
             self._body.feed(data)

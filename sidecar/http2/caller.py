@@ -42,10 +42,15 @@ MOST_WASTED_STREAMS: Final = 1000.0
 WASTED_STREAMS_PER_S: Final = 100.0
 LINGER_S: Final = 5.0
 NOTICE_S: Final = 1.0  # between the two GOAWAYs, for a caller that answers no ping
+FAREWELL_BYTES: Final = 3 * 17 + 1  # those GOAWAYs, the ping and the FIN
+# A caller sends window updates as it reads, and fails if we have closed. Most close when they have read all.
+# One that does not is given the time to read at this rate.
+SLOWEST_READ_BYTES_PER_S: Final = 100_000
+LONGEST_READ_S: Final = 60.0
 
 
 class CallerConnection(Connection):
-    def __init__(self, sock: socket.socket, peer: bytes, port: "Port") -> None:
+    def __init__(self, sock: socket.socket, peer: bytes, source: str, port: "Port") -> None:
         super().__init__(sock, None, port.gateway.limits.head_bytes)
         self.relays: dict[Relay, None] = {}
         self.gateway = port.gateway
@@ -53,6 +58,8 @@ class CallerConnection(Connection):
         self.alarm = Alarm(self._ring)
         self._port = port
         self._peer = peer
+        self._source = source
+        self._read_by_at = 0.0  # until then the caller may still be reading its replies
         self._preface = PREFACE  # what is still to come of it
         self._notice_ends_at = inf  # set only between the two GOAWAYs
         self._leaving = False  # the last GOAWAY has been sent
@@ -95,6 +102,8 @@ class CallerConnection(Connection):
             request = Request(fields, layout)
             if port.directory is not None:
                 destination = self._destination_of(fields, layout)
+            elif self._source:
+                destination = destination.called_from(self._source)
         except BadMessage as fault:
             request, lane = Request(fields, None), destination.lane
             relay = Relay(self, stream, Exchange(lane, lane.routes.default, request, now), request)
@@ -133,6 +142,8 @@ class CallerConnection(Connection):
         if went_well and self._waste_allowed < MOST_WASTED_STREAMS:
             self._waste_allowed += 1.0
         if not self.relays:
+            reading_s = max(self._read_by_at - now, 0.0) + self.data_bytes / SLOWEST_READ_BYTES_PER_S
+            self._read_by_at, self.data_bytes = now + min(reading_s, LONGEST_READ_S), 0
             self._idle_since_at = now
             self.alarm.ring_by(0.0 if self._leaving else self._own_due_at())
 
@@ -141,7 +152,8 @@ class CallerConnection(Connection):
         self._waste_allowed = min(self._waste_allowed + earned, MOST_WASTED_STREAMS) - 1.0
         if self._waste_allowed < 0 and not self._leaving:
             why = "too many of its streams were reset or refused"
-            self._log_fault(why)
+            lane = self._port.destination.lane
+            lane.books.emit("goaway", {"direction": lane.direction, "detail": why})
             self._leave(ENHANCE_YOUR_CALM, why)
 
     def stream_closed(self) -> None:
@@ -153,7 +165,7 @@ class CallerConnection(Connection):
     def _own_due_at(self) -> float:
         limits = self.gateway.limits
         if self._lingering:
-            return self._idle_since_at + (limits.caller_idle_s if self.unsent_bytes() else LINGER_S)
+            return max(self._idle_since_at + LINGER_S, self._read_by_at)
         if self.head_began_at is not None or not self.greeted:
             return (self.head_began_at or self._idle_since_at) + limits.head_timeout_s
         if self.relays or self._notice_ends_at != inf:
@@ -163,26 +175,32 @@ class CallerConnection(Connection):
     def _ring(self) -> None:
         try:
             now = monotonic()
-            due = [relay for relay in self.relays if relay.exchange.due_at <= now]
+            due = [relay for relay in self.relays if relay.exchange.deadline.due_at <= now]
             # After a pause (CPU throttling), what came in time is still in the sockets.
             for line in {relay.line for relay in due if relay.line is not None}:
                 line.catch_up()
             if due or now >= self._own_due_at():
                 self.catch_up()
             for relay in due:
-                if relay in self.relays and relay.exchange.due_at <= now:
+                if relay in self.relays and relay.exchange.deadline.due_at <= now:
                     relay.expire(monotonic())
             if now >= self._own_due_at():
                 self._wait_is_over()
             elif self._leaving and not (self.streams or self.relays):
                 self._linger()
-            self.alarm.ring_by(min([self._own_due_at(), *[relay.exchange.due_at for relay in self.relays]]))
+            self.alarm.ring_by(
+                min([self._own_due_at(), *[relay.exchange.deadline.due_at for relay in self.relays]])
+            )
         except Exception as error:
             self.crashed(error)
 
     def _wait_is_over(self) -> None:
         if self._lingering:
-            self.drop()
+            now = monotonic()
+            if self._owes_reply and now < self._idle_since_at + self.gateway.limits.caller_idle_s:
+                self._read_by_at = now + LINGER_S
+            else:
+                self.drop()
         elif self.head_began_at is not None or not self.greeted:
             self.give_up(ConnectionFault(ENHANCE_YOUR_CALM, "a head never finished"))
         elif self._notice_ends_at != inf:
@@ -226,12 +244,9 @@ class CallerConnection(Connection):
             self.end_writing()
             self.alarm.ring_by(self._idle_since_at + LINGER_S)
 
-    def _log_fault(self, why: str) -> None:
-        now = monotonic()
-        self._port.unreadable(now)[1].fail(Cause.BAD_REQUEST, now, why)
-
     def faulted(self, fault: ConnectionFault) -> None:
-        self._log_fault(self.fault)
+        now = monotonic()
+        self._port.unreadable(now)[1].fail(Cause.BAD_REQUEST, now, self.fault)
         self._leaving = False  # even after an orderly GOAWAY
         self._leave(fault.code, self.fault)
         self._linger()
@@ -254,14 +269,22 @@ class CallerConnection(Connection):
         self.drop()
 
     @property
-    def busy(self) -> bool:
+    def _owes_reply(self) -> bool:
         self.flush()
-        return bool(self.streams or self.relays) or self.unsent_bytes() > 0 or self._notice_ends_at != inf
+        return self.undelivered_bytes() > FAREWELL_BYTES
+
+    @property
+    def busy(self) -> bool:
+        if self._owes_reply or self.streams or self.relays or self._notice_ends_at != inf:
+            return True
+        return monotonic() < self._read_by_at
 
     def close_if_idle(self) -> None:
         self._give_notice()
 
     def shut_down(self) -> None:
+        if self._owes_reply:
+            self._port.note_cut()
         self._leave(NO_ERROR, "")
         self._end_relays(Cause.SHUTDOWN)
         self.flush()

@@ -9,6 +9,7 @@ import socket
 from time import monotonic
 from typing import Final
 
+from sidecar.core.messages import other_protocol
 from sidecar.http2.compression import Compression, Field
 from sidecar.http2.frames import (
     ACK,
@@ -75,6 +76,7 @@ class Connection(Link):
         self.waiting: dict[Stream, None] = {}  # those with data to send, the longest wait first
         self.last_id = 0  # the highest that has been opened
         self.send_window = self.initial_window = DEFAULT_WINDOW
+        self.data_bytes = 0  # written since the owner last cleared this
         self.most_streams = LARGEST
         self.greeted = False  # the peer's first SETTINGS has come
         self.fault = ""  # why it was given up, after which nothing more is read
@@ -125,6 +127,7 @@ class Connection(Link):
     def write_data(self, stream_id: int, data: bytes, end: bool) -> None:
         self.write(DATA, END_STREAM if end else 0, stream_id, data)
         self.send_window -= len(data)
+        self.data_bytes += len(data)
         self._unflushed += len(data)
         if self._unflushed > MOST_UNFLUSHED_BYTES:
             self.flush()
@@ -182,7 +185,8 @@ class Connection(Link):
                 fields: tuple[int, int, int] = _unpack_header(data, at)
                 kind, end = fields[0] & 255, at + HEADER_BYTES + (fields[0] >> 8)
                 if not self.greeted and (kind != SETTINGS or fields[1] & ACK):
-                    raise ConnectionFault(PROTOCOL_ERROR, "it does not begin like HTTP/2")
+                    why = other_protocol(data) or "it does not begin like HTTP/2"
+                    raise ConnectionFault(PROTOCOL_ERROR, why)
                 if fields[0] >> 8 > FRAME_BYTES:
                     raise ConnectionFault(FRAME_SIZE_ERROR, "a frame is too large")
                 if end > size:
@@ -192,6 +196,8 @@ class Connection(Link):
         except ConnectionFault as fault:
             self.give_up(fault)
         self._unread = b"" if self.fault else data[at:]
+        if not self.greeted and (why := other_protocol(self._unread)):  # an alert is shorter than any frame
+            self.give_up(ConnectionFault(PROTOCOL_ERROR, why))
         if self.head_began_at is None and (self._block is not None or self._unread[3:4] == b"\x01"):
             self.head_began_at = now
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Hashable
 from typing import Final
 
+from sidecar.core.baggage import CONTEXT_NAME
 from sidecar.core.dialects import read_grpc_status
 from sidecar.core.messages import BadMessage, HeadTooLarge, remember
 from sidecar.http2.compression import Field
@@ -44,6 +45,7 @@ class Layout:
         self.request_id_at = self._first(b"x-request-id")
         self.forwarded_for_at = self.places.get(b"x-forwarded-for", [-1])[-1]
         self.baggage_at = self.places.get(b"baggage", [])
+        self.context_at = self.places.get(CONTEXT_NAME, [])
         self.grpc_status_at = self._first(b"grpc-status")
         self._deadlines: dict[tuple[bytes, ...], list[int]] = {}
 

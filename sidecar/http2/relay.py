@@ -4,6 +4,7 @@
 - It ends by one of two exits, `_finish` and `_end_with`. Then no stream refers to it.
 """
 
+import re
 from math import inf
 from time import monotonic
 from typing import TYPE_CHECKING, Final
@@ -12,7 +13,7 @@ from sidecar.core.causes import Cause
 from sidecar.core.dialects import Dialect
 from sidecar.core.exchange import ENDED, STREAM, Exchange
 from sidecar.core.failure import Failure
-from sidecar.core.messages import MOST_HELD_BYTES, MOST_RESENT_BYTES, BadMessage
+from sidecar.core.messages import ENDLESS_TYPE, MOST_HELD_BYTES, MOST_RESENT_BYTES, BadMessage
 from sidecar.core.report import revealed_call
 from sidecar.http2.compression import Field
 from sidecar.http2.frames import CANCEL, GARBLED, INTERNAL_ERROR, LEFT_OUT, LOST, NO_ERROR, REFUSED_STREAM
@@ -20,6 +21,7 @@ from sidecar.http2.heads import grpc_status_in, judge_reply, judge_trailers, lef
 from sidecar.http2.requests import Request
 from sidecar.http2.stream import Stream, User
 from sidecar.http2.watch import follow
+from sidecar.net.hold import Hold
 
 if TYPE_CHECKING:
     from sidecar.http2.caller import CallerConnection
@@ -30,6 +32,8 @@ TIMER_SLACK_S: Final = 0.002
 # Under load, a server that ends each connection after so many requests leaves a stream out more than once.
 MOST_RESENDS_AFTER_GOAWAY: Final = 10
 
+_is_endless: Final = re.compile(ENDLESS_TYPE, re.IGNORECASE).match
+
 
 class Relay(User):
     # Most requests never change these, so they do not pay for setting them.
@@ -39,6 +43,8 @@ class Relay(User):
     _budget_ends_at = inf  # as the upstream was told
     _held_head: list[Field] | None = None  # of a small reply, until its body is whole
     _held_body = b""
+    _hold: Hold | None = None
+    _heard = False  # a head has come, if only an interim one
     _reply_left = -1
     _steered = False
     _stopped = False  # the upstream has reset it with no error, which passes after the data before it
@@ -137,7 +143,7 @@ class Relay(User):
         elif self._request_left > 0:
             self.fail(Cause.BAD_REQUEST, "its body is not as long as it declared")
             return
-        if not (now >= exchange.deadline_at and self.expire(now)):
+        if not (now >= exchange.deadline.ends_at and self.expire(now)):
             self._connect(line, now)
 
     def _connect(self, line: "Line", now: float) -> None:
@@ -146,13 +152,13 @@ class Relay(User):
             self._send(connection, now)
             return
         self.exchange.dialing(now)
-        self.owner.alarm.ring_by(self.exchange.due_at)
+        self.owner.alarm.ring_by(self.exchange.deadline.due_at)
         line.wait(self)
 
     def connected(self, connection: "UpstreamConnection") -> None:
         now = monotonic()
         self.exchange.connected()
-        if not (now >= self.exchange.deadline_at and self.expire(now)):
+        if not (now >= self.exchange.deadline.ends_at and self.expire(now)):
             self._send(connection, now)
             self.steer(now)
 
@@ -160,11 +166,11 @@ class Relay(User):
         exchange, request, ended = self.exchange, self._request, self.caller.got_end
         upstream = self.upstream = connection.open_stream()
         upstream.user = self
-        formats, budget_ms = exchange.sending(now)
+        formats, budget_ms, head_budget_ms = exchange.sending(now)
         fields = request.fields
         if formats is not None:
-            fields = request.with_deadline(formats, budget_ms)
-            if formats:
+            fields = request.with_deadline(formats, budget_ms, head_budget_ms)
+            if formats and budget_ms:
                 self._budget_ends_at = now + budget_ms / 1000
             if exchange.policy.server_cap is not None:
                 request.add_cap(fields, *exchange.server_cap(now))
@@ -172,7 +178,7 @@ class Relay(User):
         upstream.send_fields(fields, head_only)
         if self._body_copy is not None and not head_only and (self._body_copy or ended):
             self._forward(upstream, bytes(self._body_copy))
-        self.owner.alarm.ring_by(exchange.due_at)
+        self.owner.alarm.ring_by(exchange.deadline.due_at)
 
     def _request_data(self, data: bytes, now: float) -> None:
         exchange, upstream, ended = self.exchange, self.upstream, self.caller.got_end
@@ -185,7 +191,7 @@ class Relay(User):
             exchange.message_came(now)
         if ended:
             exchange.upload_ended(now)
-            self.owner.alarm.ring_by(exchange.due_at)
+            self.owner.alarm.ring_by(exchange.deadline.due_at)
         self._moved(now)
 
     def _forward(self, upstream: Stream, data: bytes) -> None:
@@ -201,7 +207,7 @@ class Relay(User):
     def _reply_head(self, upstream: Stream, fields: list[Field], now: float) -> None:
         exchange, method, ended = self.exchange, self._request.method, upstream.got_end
         layout, status = judge_reply(fields, self.owner.head_limit, ended)
-        self._body_copy = None
+        self._body_copy, self._heard = None, True
         if status < 200:
             if self.caller.connection.is_clogged:  # heads have no flow control, and these have no number
                 raise BadMessage("its interim replies are more than the caller reads")
@@ -210,17 +216,17 @@ class Relay(User):
         tunnel = method == b"CONNECT" and status < 300
         if not (tunnel or method == b"HEAD" or status == 204 or status == 304):
             self._reply_left = left_after(layout.length(fields), 0, ended)
-        events = layout.type_at >= 0 and fields[layout.type_at][1][:17].lower() == b"text/event-stream"
+        endless = layout.type_at >= 0 and _is_endless(fields[layout.type_at][1]) is not None
         self._status = status
-        exchange.reply_began(tunnel or events, now)
+        exchange.reply_began(tunnel or endless, now)
         if ended:
             exchange.grpc_status = grpc_status_in(fields, layout)
         if status >= 500 and (member := revealed_call(exchange, status)):
             fields.append((b"proxy-status", member, True))
         if exchange.phase == STREAM:
-            self.owner.alarm.ring_by(exchange.due_at)
+            self.owner.alarm.ring_by(exchange.deadline.due_at)
         elif 0 < self._reply_left <= MOST_HELD_BYTES:
-            self._held_head = fields
+            self._held_head, self._hold = fields, Hold(now)
             return
         exchange.status = status
         self.caller.send_fields(fields, ended)
@@ -231,19 +237,35 @@ class Relay(User):
     def _reply_data(self, upstream: Stream, data: bytes, trailers: list[Field] | None, now: float) -> None:
         caller, ended = self.caller, upstream.got_end
         self._reply_left = left_after(self._reply_left, len(data), ended)
-        if self._held_head is not None:
+        if self._hold is not None:
             self._held_body += data
             if self._reply_left:
                 upstream.acknowledge(len(self._held_body))
+                self.exchange.moved(now)
+                self._hold.more_came(now, self._release)
                 return
-            self.exchange.status = self._status
-            caller.send_fields(self._held_head, False)
-            data, self._held_head, self._held_body = self._held_body, None, b""
+            data = self._pass_held_head()
         caller.send_data(data, ended and trailers is None)
         if trailers is not None:
             caller.send_fields(trailers, True)
         self._reply_ended = ended
         self._moved(now)
+
+    def _pass_held_head(self) -> bytes:
+        """Return the body that was held with it."""
+        self._end_hold()
+        self.exchange.status = self._status
+        self.caller.send_fields(self._held_head or [], False)
+        body, self._held_head, self._held_body = self._held_body, None, b""
+        return body
+
+    def _release(self) -> None:
+        self.caller.send_data(self._pass_held_head(), False)
+
+    def _end_hold(self) -> None:
+        if self._hold is not None:
+            self._hold.end()
+            self._hold = None
 
     def got_reset(self, stream: Stream, code: int, now: float) -> None:
         exchange = self.exchange
@@ -251,8 +273,8 @@ class Relay(User):
             if stream.sent_end:
                 self._finish(now)
                 return
-            self.fail(Cause.CALLER_GONE)
-            if code >= 0:
+            self._end_with(exchange.caller_lost(now, self._send_stalled))
+            if code >= 0 and not exchange.caller_gave_up:
                 self.owner.count_waste(now)
             return
         self.upstream = None
@@ -260,11 +282,11 @@ class Relay(User):
             self._moved(now)
         elif code == GARBLED:
             self.fail(Cause.BAD_RESPONSE, stream.connection.fault)
-        elif code in (REFUSED_STREAM, LEFT_OUT) and not self._status:
+        elif code in (REFUSED_STREAM, LEFT_OUT) and not self._heard:
             most = MOST_RESENDS_AFTER_GOAWAY if code == LEFT_OUT else 1
             if not (exchange.may_resend(False, now) and self._resend(most, now)):
                 self.fail(Cause.CONNECTION_REFUSED, "it refused the stream")
-        elif code in (LOST, LEFT_OUT):
+        elif code in (LOST, LEFT_OUT, REFUSED_STREAM):
             if not (stream.id > 1 and exchange.may_resend(True, now) and self._resend(1, now)):
                 self.fail(Cause.CONNECTION_LOST)
         elif not self._budget_is_spent(now):
@@ -280,7 +302,7 @@ class Relay(User):
 
     def _budget_is_spent(self, now: float) -> bool:
         """And still stands for our limit, which an event stream or a parent's answer may have lifted."""
-        last_at = self.exchange.deadline_at - self.exchange.policy.margin_s
+        last_at = self.exchange.deadline.ends_at - self.exchange.policy.margin_s
         return now + TIMER_SLACK_S >= max(self._budget_ends_at, last_at)
 
     def _resend(self, most: int, now: float) -> bool:
@@ -293,9 +315,13 @@ class Relay(User):
 
     # The exits
 
+    @property
+    def _send_stalled(self) -> bool:
+        return self.upstream is not None and self.upstream.queued > 0
+
     def expire(self, now: float) -> bool:
         """The exchange is due. Return whether that ended it."""
-        failure = self.exchange.expire(now, self.upstream is not None and self.upstream.queued > 0)
+        failure = self.exchange.expire(now, self._send_stalled)
         if failure is not None:
             self._end_with(failure)
         return failure is not None
@@ -320,6 +346,7 @@ class Relay(User):
     def _end_with(self, failure: Failure, passed_code: int = -1) -> None:
         """`passed_code` is that of the upstream's own reset, which passes unchanged."""
         caller, upstream, aftermath, now = self.caller, self.upstream, self.exchange.aftermath, monotonic()
+        self._end_hold()
         self.owner.relay_ended(self, False, now)
         if self.line is not None:
             self.line.stop_waiting(self)

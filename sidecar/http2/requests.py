@@ -3,8 +3,8 @@
 import re
 from typing import TYPE_CHECKING, Final
 
-from sidecar.core.baggage import relink
-from sidecar.core.deadline_headers import Formats
+from sidecar.core.baggage import CONTEXT_NAME, relink
+from sidecar.core.deadline_headers import Formats, budget_fields
 from sidecar.core.dialects import RPC_TYPES
 from sidecar.core.messages import TOKEN, BadMessage
 from sidecar.core.request_ids import new_request_id
@@ -73,23 +73,28 @@ class Request:
         self._deadlines_at = layout.deadlines_at(rewrites.deadline_names)
         if self._deadlines_at:
             self.deadline_fields = [(fields[at][0], fields[at][1]) for at in self._deadlines_at]
-        dropped = [] if inbound else layout.places.get(b"proxy-authorization", [])
+        dropped = [at for name in rewrites.dropped for at in layout.places.get(name, [])]
         if rewrites.linked:
-            baggage, self.link = relink([fields[at][1] for at in layout.baggage_at], inbound)
-            if self.link is not None:
-                dropped = dropped + layout.baggage_at
-                if baggage:
-                    fields.append((b"baggage", baggage, True))
+            baggage, context, self.link = relink(
+                [fields[at][1] for at in layout.baggage_at],
+                [fields[at][1] for at in layout.context_at],
+                inbound,
+            )
+            for name, value in ((b"baggage", baggage), (CONTEXT_NAME, context)):
+                if value is not None:
+                    dropped += layout.places.get(name, [])
+                if value:
+                    fields.append((name, value, True))
         if dropped:
             self.fields = [field for at, field in enumerate(fields) if at not in dropped]
             self._deadlines_at = [at - sum([gone < at for gone in dropped]) for at in self._deadlines_at]
 
-    def with_deadline(self, formats: Formats, budget_ms: int) -> list[Field]:
+    def with_deadline(self, formats: Formats, budget_ms: int, head_budget_ms: int) -> list[Field]:
         fields = self.fields.copy()
         for at in self._deadlines_at:
             del fields[at]
-        for header in formats:
-            fields.append((header.name.lower(), header.write(budget_ms), True))
+        for name, value in budget_fields(formats, budget_ms, head_budget_ms):
+            fields.append((name.lower(), value, True))
         return fields
 
     def add_cap(self, fields: list[Field], query: bytes, headers: Fields) -> None:

@@ -50,7 +50,7 @@ class _Reader(User):
                 if status < 200:
                     return
                 watch.head_at = now
-                watch.aftermath.reply_began(status)
+                watch.aftermath.reply_began(status, now)
         except BadMessage:
             watch.give_up("bad_response")
             return

@@ -15,12 +15,17 @@ from sidecar.core.causes import Cause
 from sidecar.core.policy import Address, Upstream
 from sidecar.net.containers import refusal_hint
 from sidecar.net.listener import OUT_OF_RESOURCES
+from sidecar.net.source_address import LOCAL, SourceAddress, is_loopback
 from sidecar.net.tls import TlsSession, client_context
 
 LOOKUP_LIFE_S = 1.0
 NEXT_ADDRESS_AFTER_S = 0.25  # RFC 8305
 FULL_BACKLOG_PAUSE_S = 0.005
 MOST_LOOKUPS = 256
+
+_OTHER_NAMES_OF_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"} | dict.fromkeys(
+    ["::ffff:7f00:1", "::ffff:127.0.0.1"], "127.0.0.1"
+)
 
 # Threads start only as they are needed. Each lookup has its own, so a slow name delays no other.
 _lookup_threads = ThreadPoolExecutor(MOST_LOOKUPS, "lookup")
@@ -39,7 +44,9 @@ class Resolver:
     """One lookup at a time for a name, so that a slow one cannot fill the threads that others need."""
 
     def __init__(self, address: Address) -> None:
-        self._address = address
+        self._address = address = Address(
+            _OTHER_NAMES_OF_LOOPBACK.get(address.host, address.host), address.port
+        )
         self._lookup: asyncio.Task[None] | None = None
         self._answer: Sequence[AddrInfoType] | OSError = ()
         self._stale_at = -inf
@@ -82,8 +89,9 @@ class Resolver:
 
 
 class Dialer:
-    def __init__(self, upstream: Upstream) -> None:
+    def __init__(self, upstream: Upstream, source: str = LOCAL) -> None:
         self.upstream = upstream
+        self._source = None if source == LOCAL else SourceAddress(source)
         address = upstream.endpoint.address
         self._resolver = Resolver(address) if isinstance(address, Address) else None
         self._refusal_hint = refusal_hint(address) if isinstance(address, Address) else ""
@@ -92,11 +100,11 @@ class Dialer:
         """On this machine a connection is usually made within the call, and so needs no task."""
         endpoint = self.upstream.endpoint
         if self._resolver is None:
-            return _connect_at_once(socket.AF_UNIX, str(endpoint.address))
+            return _connect_at_once(socket.AF_UNIX, str(endpoint.address), None)
         for family, _, _, _, address in () if endpoint.secure else self._resolver.fresh_addresses():
-            if not str(address[0]).startswith(("127.", "::1")):
+            if not is_loopback(str(address[0])):
                 break
-            if sock := _connect_at_once(family, address):
+            if sock := _connect_at_once(family, address, self._source):
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 return sock
         return None
@@ -107,9 +115,9 @@ class Dialer:
         try:
             if self._resolver is None:
                 return await _connect_unix(str(address)), None
-            sock = await _connect_tcp(self._resolver)
+            sock = await _connect_tcp(self._resolver, self._source)
         except OSError as error:
-            hint = "" if error.errno in OUT_OF_RESOURCES else self._refusal_hint
+            hint = "" if error.errno in (*OUT_OF_RESOURCES, errno.EADDRNOTAVAIL) else self._refusal_hint
             raise DialError(Cause.CONNECTION_REFUSED, error, hint) from None
         if not upstream.endpoint.secure or isinstance(address, str):
             return sock, None
@@ -125,10 +133,23 @@ class Dialer:
         return sock, tls
 
 
-def _connect_at_once(family: int, address: str | tuple[object, ...]) -> socket.socket | None:
+def _new_socket(family: int, source: SourceAddress | None) -> socket.socket:
+    sock = socket.socket(family)
+    if source is not None:
+        try:
+            source.bind(sock)
+        except OSError:
+            sock.close()
+            raise
+    return sock
+
+
+def _connect_at_once(
+    family: int, address: str | tuple[object, ...], source: SourceAddress | None
+) -> socket.socket | None:
     """None if it would take time, or failed. `Dialer.dial` then finds out which."""
     try:
-        sock = socket.socket(family)
+        sock = _new_socket(family, source)
     except OSError:
         return None
     sock.setblocking(False)
@@ -141,10 +162,15 @@ def _connect_at_once(family: int, address: str | tuple[object, ...]) -> socket.s
     return None
 
 
-async def _connect_tcp(resolver: Resolver) -> socket.socket:
+async def _connect_tcp(resolver: Resolver, source: SourceAddress | None) -> socket.socket:
+    def new_socket(address: AddrInfoType) -> socket.socket:
+        return _new_socket(address[0], source if is_loopback(str(address[4][0])) else None)
+
     addresses = await resolver.addresses()
     try:
-        sock = await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS_AFTER_S)
+        sock = await start_connection(
+            addresses, happy_eyeballs_delay=NEXT_ADDRESS_AFTER_S, socket_factory=new_socket
+        )
     except OSError:
         resolver.doubt()
         raise

@@ -6,9 +6,11 @@ follows data closely as an orderly close.
 """
 
 import asyncio
+import fcntl
 import mmap
 import socket
 import struct
+import termios
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
@@ -174,6 +176,16 @@ class Link:
 
     def unsent_bytes(self) -> int:
         return len(self._outbox) + len(self._backlog)
+
+    def undelivered_bytes(self) -> int:
+        """With those in the kernel, which are lost if the peer writes after our close, or the pod goes."""
+        try:
+            queued: int = struct.unpack("i", fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)))[0]
+            if queued:
+                self._socket.getpeername()  # which fails after a reset, when the count means nothing
+        except (OSError, ValueError):
+            queued = 0
+        return self.unsent_bytes() + queued
 
     def _send_backlog(self) -> None:
         try:

@@ -12,6 +12,8 @@ RECORD_BYTES: Final = 16 * 1024
 @lru_cache(maxsize=64)  # loading the system's authorities takes tens of milliseconds
 def client_context(verify: bool, ca_pem: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=ca_pem)
+    # Python 3.13 changed the default. Its strict checks refuse an authority from a plain `openssl req -x509`.
+    context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
     if not verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

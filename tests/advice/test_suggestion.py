@@ -26,9 +26,9 @@ class Pod:
         exchange = Exchange(lane, lane.routes.match(request), request, 0.0)
         exchange.admit(budget_ms and [(b"x-deadline-ms", b"%d" % budget_ms)], 0.0)
         exchange.sending(0.0)
-        if took_s > exchange.due_at and exchange.expire(exchange.due_at):
+        if took_s > exchange.deadline.due_at and exchange.expire(exchange.deadline.due_at):
             if took_s <= exchange.aftermath.due_at:
-                exchange.aftermath.reply_began(status)
+                exchange.aftermath.reply_began(status, took_s)
                 exchange.aftermath.replied(took_s)
             else:
                 exchange.aftermath.abandon("grace", exchange.aftermath.due_at)

@@ -29,8 +29,9 @@ MALFORMED = None
     ],
 )
 def test_each_header_means_what_its_owner_says(header, value, seconds):
-    budget_s, formats, malformed = DeadlineHeaders().inherit([(header.name.lower(), value)])
-    assert (budget_s, malformed) == (
+    *budgets_s, formats, malformed = DeadlineHeaders().inherit([(header.name.lower(), value)])
+    assert budgets_s[not header.to_head] == inf
+    assert (budgets_s[header.to_head], malformed) == (
         (inf, (header,)) if seconds is MALFORMED else (pytest.approx(seconds), ())
     )
     assert set(formats) == {OURS, header}
@@ -43,11 +44,16 @@ def test_the_smallest_wins_and_each_name_goes_on_once():
         (b"grpc-timeout", b"1S"),
         (b"x-deadline-ms", b"800"),
     ]
-    assert DeadlineHeaders().inherit(fields) == (0.8, (OURS, GRPC), ())
+    assert DeadlineHeaders().inherit(fields) == (0.8, inf, (OURS, GRPC), ())
 
 
 def test_a_header_that_is_only_written_shortens_nothing():
-    assert DeadlineHeaders(read=[], write=[GRPC]).inherit([(b"grpc-timeout", b"1n")]) == (inf, (GRPC,), ())
+    assert DeadlineHeaders(read=[], write=[GRPC]).inherit([(b"grpc-timeout", b"1n")]) == (
+        inf,
+        inf,
+        (GRPC,),
+        (),
+    )
 
 
 @pytest.mark.parametrize(

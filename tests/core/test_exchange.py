@@ -20,7 +20,7 @@ EVENTS = {
     "body": lambda exchange, now: exchange.upload_began(),
     "slow_head": lambda exchange, now: exchange.head_was_slow(now),
     "dial": lambda exchange, now: exchange.dialing(now),
-    "send": lambda exchange, now: (exchange.connected(), exchange.sending(now)),
+    "send": lambda exchange, now: exchange.sending(now),
     "on_caller": lambda exchange, now: exchange.wait_on_caller(True, now),
     "on_service": lambda exchange, now: exchange.wait_on_caller(False, now),
     "uploaded": lambda exchange, now: exchange.upload_ended(now),
@@ -42,17 +42,17 @@ class World:
         request = FakeRequest(line)
         exchange = Exchange(self.lane, self.lane.routes.match(request), request, at(0))
         if budget is not None:
-            assert exchange.inherit([(b"x-deadline-ms", b"%g" % budget)])
+            assert exchange.inherit([(b"x-deadline-ms", b"%g" % budget)], at(0))
         for step in script.split():
             event, _, ms = step.partition("@")
-            assert at(float(ms or 0)) < exchange.due_at, f"it was due before {step}"
+            assert at(float(ms or 0)) < exchange.deadline.due_at, f"it was due before {step}"
             EVENTS[event](exchange, at(float(ms or 0)))
         return exchange
 
 
 def verdict(exchange, stalled=False):
     """Let it run out."""
-    problem = exchange.expire(exchange.due_at, stalled).problem
+    problem = exchange.expire(exchange.deadline.due_at, stalled).problem
     return problem.elapsed_ms, problem.cause, problem.limit_ms, problem.limit_source
 
 
@@ -133,28 +133,28 @@ def test_a_request_with_no_route_has_the_default_limit():
 @pytest.mark.parametrize(
     ("keys", "budget", "script", "sent_ms", "forwarded"),
     [
-        ("", None, "", 0, 980),
-        ("", None, "", 300.5, 679),
-        ("", 500, "", 0, 480),
-        ("", 5000, "", 0, 980),
-        ("", 100, "", 0, 90),  # a tenth of what is left
+        ("", None, "", 0, 990),
+        ("", None, "", 300.5, 689),
+        ("", 500, "", 0, 490),
+        ("", 5000, "", 0, 990),
+        ("", 50, "", 0, 45),  # a tenth of what is left
         ("", 5, "", 0, 4),  # at least 1 ms
         ("", 0.5, "", 0, 1),  # never below 1
         ("margin: 0s", None, "", 0, 999),
         ("margin: 50ms", None, "", 0, 950),
-        ("inherit: false", 100, "", 0, 980),
-        ("upload: 9s", None, "body", 0, 9980),
-        ("upload: 9s", 3000, "body", 0, 2980),
-        ("upload: 9s", None, "body uploaded@100", 100, 980),
-        ("upload: 9s, stream: 1m", None, "body", 0, 69_980),
-        ("stream: 5s", None, "", 0, 5980),
-        ("stream: true", 5000, "", 100, 4880),
+        ("inherit: false", 100, "", 0, 990),
+        ("upload: 9s", None, "body", 0, 9990),
+        ("upload: 9s", 3000, "body", 0, 2990),
+        ("upload: 9s", None, "body uploaded@100", 100, 990),
+        ("upload: 9s, stream: 1m", None, "body", 0, 69_990),
+        ("stream: 5s", None, "", 0, 5990),
+        ("stream: true", 5000, "", 100, 4890),
         ("stream: true", None, "", 0, None),
     ],
 )
 def test_the_forwarded_budget(keys, budget, script, sent_ms, forwarded):
-    formats, budget_ms = World(keys).live(script, budget).sending(at(sent_ms))
-    assert (budget_ms if formats else None) == forwarded
+    _, budget_ms, _ = World(keys).live(script, budget).sending(at(sent_ms))
+    assert (budget_ms or None) == forwarded
 
 
 @pytest.mark.parametrize(
@@ -255,6 +255,27 @@ def test_the_upstreams_state_is_judged_by_other_requests(other, own, state):
     assert exchange.expire(at(1000)).problem.upstream_state == state
 
 
+@pytest.mark.parametrize(
+    ("late_ms", "silent_ms", "state"),
+    [
+        (100, 0, "reporting"),
+        (100, 9000, "not_reporting"),
+        (4900, 0, "reporting"),
+        (4900, 9000, "unknown"),  # its replies have grown later than we wait for
+    ],
+)
+def test_a_late_reply_is_a_sign_of_life(late_ms, silent_ms, state):
+    world = World()
+    slow = world.live("send")
+    slow.expire(at(1000))
+    slow.aftermath.reply_began(200, at(1000 + late_ms))
+    began_at = at(1001 + late_ms + silent_ms)
+    exchanges = [Exchange(world.lane, slow.route, slow.request, began_at) for _ in range(2)]
+    for exchange in exchanges:
+        exchange.sending(began_at)
+    assert exchanges[0].expire(began_at + 1).problem.upstream_state == state
+
+
 def test_the_last_of_many_timeouts_knows_that_others_waited():
     world = World()
     exchanges = [world.live("send") for _ in range(3)]
@@ -266,7 +287,7 @@ def test_a_late_reply_is_counted_with_its_status_and_lateness():
     exchange = world.live("send")
     exchange.expire(at(1001))
     assert exchange.aftermath.due_at == pytest.approx(at(3001))
-    exchange.aftermath.reply_began(201)
+    exchange.aftermath.reply_began(201, at(1400))
     exchange.aftermath.replied(at(1400))
     assert (world.counts.late_replies, world.counts.lateness.total) == ({201: 1}, pytest.approx(0.4))
     assert (world.log[-1]["event"], world.log[-1]["status"], world.log[-1]["late_ms"]) == (
@@ -282,7 +303,7 @@ def test_observe_counts_once_and_changes_nothing():
     assert exchange.expire(at(0)) is None
     assert exchange.sending(at(1))[0] is None
     exchange.reply_began(True, at(5000))
-    assert exchange.due_at == inf
+    assert exchange.deadline.due_at == inf
     assert world.counts.timeouts == {("deadline_expired", "caller", "observe"): 1}
     exchange.caller_hung_up(at(6000))
     assert verdict(exchange)[:2] == (11_000, "caller_gone")
@@ -321,7 +342,7 @@ def test_in_any_order_of_events_a_request_ends_once_and_never_early(seed):
         for step in [*steps, *rng.sample(rest, len(rest)), *rng.choice([[], [], ["hang_up"]]), "finish"]:
             now += rng.expovariate(rng.choice([5, 100]))
             # An event that is read before the timer rings wins, even if it is late.
-            if now >= exchange.due_at and (rng.random() < 0.8 or step == "send"):
+            if now >= exchange.deadline.due_at and (rng.random() < 0.8 or step == "send"):
                 problem = exchange.expire(now, rng.random() < 0.1).problem
                 assert problem.elapsed_ms >= problem.limit_ms or problem.cause == "caller_gone"
                 break
@@ -337,7 +358,7 @@ def test_in_any_order_of_events_a_request_ends_once_and_never_early(seed):
             [True, False], k=3 * bool(aftermath)
         ):  # the reply, the timer and the cap race
             if late:
-                aftermath.reply_began(200)
+                aftermath.reply_began(200, now)
                 aftermath.replied(now)
             else:
                 aftermath.abandon("grace", now)

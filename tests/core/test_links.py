@@ -52,21 +52,21 @@ class Pod:
 @pytest.mark.parametrize(
     ("keys", "outbound", "line", "budget", "limit"),
     [
-        ("", "", "GET /x", None, (580, "parent")),
-        ("margin: 1s", "", "GET /x", None, (540, "parent")),
+        ("", "", "GET /x", None, (595, "parent")),
+        ("margin: 1s", "", "GET /x", None, (570, "parent")),
         ("", "timeout: 300ms", "GET /x", None, (300, "default")),
         ("", "", "GET /x", 100, (100, "caller")),
         ("", "inherit: false", "GET /x", None, OWN),
         ("propagate: false", "", "GET /x", None, OWN),
         ("", "", "POST /x", None, OWN),
-        ("", "", "POST /x", 980, (580, "parent")),
-        ("propagate: true", "", "POST /x", None, (580, "parent")),
-        ("idempotent: true", "", "POST /x", None, (580, "parent")),
-        ("stream: 2s", "", "GET /x", None, (2580, "parent")),
+        ("", "", "POST /x", 980, (595, "parent")),
+        ("propagate: true", "", "POST /x", None, (595, "parent")),
+        ("idempotent: true", "", "POST /x", None, (595, "parent")),
+        ("stream: 2s", "", "GET /x", None, (2595, "parent")),
         ("stream: true", "", "GET /x", None, OWN),
         ("detached: 1h", "", "GET /x", 980, (980, "caller")),
         ("mode: observe", "", "GET /x", None, OWN),
-        ("mode: observe", "mode: observe", "GET /x", None, (580, "parent")),
+        ("mode: observe", "mode: observe", "GET /x", None, (595, "parent")),
     ],
 )
 def test_a_call_400_ms_into_a_second(keys, outbound, line, budget, limit):
@@ -74,9 +74,14 @@ def test_a_call_400_ms_into_a_second(keys, outbound, line, budget, limit):
     assert pod.limit(400, pod.parent(line), budget=budget) == limit
 
 
+def test_one_hop_costs_one_margin():
+    pod = Pod()
+    assert pod.call(400, pod.parent()).sending(at(400))[1] == 590
+
+
 def test_the_caller_s_header_reaches_the_call():
     pod = Pod()
-    assert pod.limit(100, pod.parent(budget=500)) == (380, "parent")
+    assert pod.limit(100, pod.parent(budget=500)) == (395, "parent")
 
 
 @pytest.mark.parametrize("keys", ["", "stream: true"])
@@ -86,7 +91,7 @@ def test_calls_are_refused_for_a_minute_past_the_deadline(keys):
     parent.expire(at(1000))
     parent.aftermath.abandon("grace", at(6000))
     call = pod.call(60_900, parent)
-    assert call.expire(call.due_at).problem.cause == "deadline_expired"
+    assert call.expire(call.deadline.due_at).problem.cause == "deadline_expired"
     assert pod.limit(61_100, parent) == OWN
 
 
@@ -95,7 +100,7 @@ def test_any_sign_of_an_answer_ends_the_link():
     answered, late, broken = pod.parent(), pod.parent(), pod.parent()
     answered.reply_began(False, at(10))
     late.expire(at(1000))
-    late.aftermath.reply_began(200)
+    late.aftermath.reply_began(200, at(1100))
     broken.fail(Cause.CONNECTION_LOST, at(10))
     assert [pod.limit(2000, parent) for parent in (answered, late, broken)] == [OWN] * 3
     assert len(pod.links) == 0
@@ -108,12 +113,12 @@ def test_a_call_that_is_running_at_the_answer_gets_its_own_limit_back(budget, li
     call = pod.call(0, parent, budget=budget)
     call.sending(at(0))
     parent.reply_began(False, at(10))
-    problem = call.expire(call.due_at).problem
+    problem = call.expire(call.deadline.due_at).problem
     assert (problem.elapsed_ms, problem.limit_source) == limit
 
 
 @pytest.mark.parametrize(
-    ("streams", "ms", "cause"), [(True, 3020, "idle_timeout"), (False, 2020, "connect_timeout")]
+    ("streams", "ms", "cause"), [(True, 3010, "idle_timeout"), (False, 2000, "connect_timeout")]
 )
 def test_its_nearer_limits_still_hold(streams, ms, cause):
     pod = Pod(outbound="stream: true, idle: 3s, connect: 2s")
@@ -124,7 +129,7 @@ def test_its_nearer_limits_still_hold(streams, ms, cause):
         call.sending(at(0))
         call.reply_began(False, at(10))
     parent.reply_began(True, at(20))
-    problem = call.expire(call.due_at).problem
+    problem = call.expire(call.deadline.due_at).problem
     assert (problem.elapsed_ms, problem.cause) == (ms, cause)
 
 
@@ -133,7 +138,7 @@ def test_of_parents_with_one_id_the_most_generous_counts():
     pod.parent().expire(at(1000))
     assert pod.limit(1000) == (0, "parent")
     pod.parent("GET /long", ms=1000)
-    assert pod.limit(2000) == (7980, "parent")
+    assert pod.limit(2000) == (7995, "parent")
     pod.parent("POST /x", ms=2000)
     assert pod.limit(2000) == OWN
 
@@ -156,7 +161,7 @@ def test_a_post_s_background_work_is_not_refused_for_a_later_request_with_its_id
 def test_a_member_that_is_not_listed_overrides_the_ids(link):
     pod = Pod(outbound="link_by: request_id")
     pod.parent()
-    assert (pod.limit(400), pod.limit(400, link=link)) == ((580, "parent"), OWN)
+    assert (pod.limit(400), pod.limit(400, link=link)) == ((595, "parent"), OWN)
 
 
 def test_an_id_that_everyone_has_binds_nothing():
@@ -201,12 +206,14 @@ def test_a_call_is_never_shortened_beyond_what_its_own_parent_allows(seed):
         parent = pod.parent(rng.choice(["GET /x", "GET /long", "POST /x"]), now, rng.choice([b"id", b"b"]))
         parents[parent] = None
         for other in list(parents):
-            if at(now) >= other.deadline_at or rng.random() < 0.3:
+            if at(now) >= other.deadline.ends_at or rng.random() < 0.3:
                 del parents[other]
-                other.expire(at(now)) if at(now) >= other.deadline_at else other.reply_began(False, at(now))
+                other.expire(at(now)) if at(now) >= other.deadline.ends_at else other.reply_began(
+                    False, at(now)
+                )
         for other in parents:
-            left_ms = (other.deadline_at - at(now)) * 1000
-            least = OWN[0] if other.request.method == b"POST" else min(left_ms - 21, left_ms * 0.9 - 2)
+            left_ms = (other.deadline.ends_at - at(now)) * 1000
+            least = OWN[0] if other.request.method == b"POST" else min(left_ms - 6, left_ms * 0.9 - 2)
             assert least <= pod.limit(now, other)[0] <= (OWN[0] if least == OWN[0] else left_ms)
             if other.request.request_id == b"id":
                 assert pod.limit(now)[0] >= least
@@ -223,11 +230,11 @@ def test_a_call_is_never_shortened_beyond_what_its_own_parent_allows(seed):
     ],
 )
 def test_a_member_goes_in_and_comes_off_and_leaves_the_others(sent, others):
-    inward, token = relink(sent, inbound=True)
-    assert relink([inward], inbound=False) == (others, token)
-    assert relink([others, inward.partition(b",")[0]], inbound=False) == (others, token)
+    inward, _, token = relink(sent, [], inbound=True)
+    assert relink([inward], [], inbound=False) == (others, None, token)
+    assert relink([others, inward.partition(b",")[0]], [], inbound=False) == (others, None, token)
 
 
 @pytest.mark.parametrize("full", [b"a=" + b"x" * 8180, b",".join(b"k%d=1" % n for n in range(64))])
 def test_a_member_never_costs_the_service_its_own_baggage(full):
-    assert relink([full], inbound=True)[0] == full
+    assert relink([full], [], inbound=True)[0] == full

@@ -6,8 +6,8 @@ from tests.support.settings import FakeRequest, make_lane
 SPEED = "timeout_before_checking_execution_speed"
 
 
-def capped(keys, target="/", spent_s=0.0, budget=None, **headers):
-    lane, request = make_lane(keys, []), FakeRequest(f"POST {target}", **headers)
+def capped(keys, target="/", spent_s=0.0, budget=None, method="POST", **headers):
+    lane, request = make_lane(keys, []), FakeRequest(f"{method} {target}", **headers)
     exchange = Exchange(lane, lane.routes.default, request, 1234.5678)
     exchange.admit(budget and [(b"x-deadline-ms", budget)], exchange.started_at)
     exchange.upload_began()
@@ -32,6 +32,7 @@ def capped(keys, target="/", spent_s=0.0, budget=None, **headers):
             "/",
             f"/?max_execution_time=35&{SPEED}=3",
         ),
+        (f"server_cap: {{preset: clickhouse, query: {{{SPEED}: null}}}}", "/", "/?max_execution_time=35"),
         ("server_cap: {query: {'a b': 'x&y=é'}}", "/", "/?a%20b=x%26y%3D%C3%A9"),
         ("server_cap: {headers: {X-Cap: '{ms} ms', X-B: {seconds}}}", "/", "/ X-B=35 X-Cap=35000 ms"),
     ],
@@ -49,3 +50,26 @@ def test_it_follows_the_time_that_is_left_and_is_never_zero():
 
 def test_a_header_that_the_caller_supplied_stands():
     assert capped("server_cap: {headers: {X-Cap: {ms}}}", x_cap="1") == "/"
+
+
+@pytest.mark.parametrize(
+    ("preset", "line", "is_capped"),
+    [
+        *[
+            ("clickhouse", f"GET {path}", False)
+            for path in ("/", "/ping", "/replicas_status?verbose=1", "/play")
+        ],
+        ("clickhouse", "HEAD /gateway/ping", False),
+        *[("clickhouse", line, True) for line in ("GET /?query=x", "POST /", "GET /predefined")],
+        *[("prometheus", f"GET {path}", False) for path in ("/-/ready", "/metrics", "/prom/api/v1/labels")],
+        ("prometheus", "POST /api/v1/write", False),
+        *[
+            ("prometheus", line, True)
+            for line in ("GET /api/v1/query?query=up", "POST /p/api/v1/query_range")
+        ],
+    ],
+)
+def test_a_preset_caps_only_what_can_be_a_query(preset, line, is_capped):
+    method, target = line.split()
+    keys = f"server_cap: {{preset: {preset}, query: {{own: 1}}}}"
+    assert (capped(keys, target, method=method) != target) is is_capped

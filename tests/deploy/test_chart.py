@@ -87,7 +87,7 @@ def test_proxy_variables_come_with_outbound(tmp_path):
     checked(manifest, tmp_path)
     variables = variables_of(manifest.service)
     assert variables["http_proxy"] == variables["HTTP_PROXY"] == "http://127.0.0.1:9801"
-    assert variables["no_proxy"] == variables["NO_PROXY"]
+    assert (variables["no_proxy"], variables["grpc_proxy"]) == (variables["NO_PROXY"], "")
     assert {"localhost", "127.0.0.1", ".example.com"} < set(variables["no_proxy"].split(","))
     assert variables_of(render(OWN_IMAGE | sidecar(**keys | {"proxyEnv": {"enabled": False}})).service) == {}
 

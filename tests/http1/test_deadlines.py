@@ -42,7 +42,7 @@ def test_a_504_says_everything_and_leaks_nothing(start, service):
         "outcome": "unknown",
         "retry_safe": True,
     }
-    assert int(upstream.request["X-Deadline-Ms"]) <= 280
+    assert int(upstream.request["X-Deadline-Ms"]) <= 290
     assert sidecar.event("timeout", request_id="id-1", cause="response_timeout")["address"] == service.url
     assert "secret" not in str(sidecar.log)
     labels = {"direction": "inbound", "upstream": "orders", "route": "/orders/{id}"}
@@ -127,7 +127,7 @@ def test_each_deadline_header_goes_on_shrunk_in_its_own_format(pair):
     pair[0].send(request("GET /", *fields, "x-envoy-expected-rq-timeout-ms: 0"))
     got = pair[1].take().request
     budget = got["X-Deadline-Ms"]
-    assert 0 < int(budget) <= 8980
+    assert 0 < int(budget) <= 8990
     assert (got["grpc-timeout"], got["Connect-Timeout-Ms"]) == (f"{budget}m", budget)
     assert got["x-envoy-expected-rq-timeout-ms"] == budget
     assert pair[0].metric("ignored_headers_total", header="Connect-Timeout-Ms") == 1
@@ -137,7 +137,7 @@ def test_headers_of_the_users_own(start, service):
     sidecar = start("deadline_headers: {read: [{name: X-Wait, unit: s}], write: [grpc-timeout]}")
     sidecar.send(request("GET /", "x-wait: 9.5", "X-Deadline-Ms: untouched"))
     got = service.take().request
-    assert round(float(got["X-Wait"]) * 1000) == int(got["grpc-timeout"][:-1]) <= 9480
+    assert round(float(got["X-Wait"]) * 1000) == int(got["grpc-timeout"][:-1]) <= 9490
     assert got["X-Deadline-Ms"] == "untouched"
 
 
@@ -236,7 +236,7 @@ def test_with_upload_the_timeout_starts_when_the_body_ends(start, service):
     assert caller.is_silent(0.5)
     message = caller.send(b"b").read_message()
     assert (*message.failure, message.json["limit_ms"]) == (504, "response_timeout", 200)
-    assert 50_000 < int(service.take().request["X-Deadline-Ms"]) <= 60_180
+    assert 50_000 < int(service.take().request["X-Deadline-Ms"]) <= 60_190
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ class Rig:
     async def call(self, data):
         """Send it all, half-close, and return all that comes back."""
         ours, theirs = socket_pair()
-        self.port.admit(theirs, "192.0.2.1")
+        self.port.admit(theirs, "127.0.0.1")
 
         async def send():
             await self._send(ours, data)

@@ -96,7 +96,7 @@ def test_connection_cannot_remove_the_framing_or_the_deadline(pair):
     )
     _, upstream = round_trip(pair, sent)
     assert (upstream.request.body, upstream.request["Host"]) == (b"abc", "test")
-    assert int(upstream.request["X-Deadline-Ms"]) <= 8980
+    assert int(upstream.request["X-Deadline-Ms"]) <= 8990
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,13 @@
 """Pooling, resending, and every way of naming an upstream."""
 
 import socket
+import ssl
+import subprocess
 import time
 
 import pytest
 
+from tests.interop.clients import program
 from tests.support.process import patched
 from tests.support.wire import Service, eventually, free_port, in_background, reply, request
 
@@ -121,6 +124,23 @@ def test_tls_is_verified_by_default(start, make_service, authority, served_name,
     in_background(lambda: (service.take() if served_name else service.accept()).send(reply()))
     assert sidecar.ask().status == status
     assert sidecar.metric("failures_total", cause="tls_error") == (status == 503)
+
+
+def test_an_authority_from_a_plain_openssl_req_is_trusted_on_every_python(start, make_service, tmp_path):
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    (tmp_path / "names").write_text("subjectAltName=IP:127.0.0.1")
+    for command in (
+        f"req -x509 {key} -keyout ca.key -out ca.pem -subj /CN=ca",
+        f"req {key} -keyout key.pem -out csr.pem -subj /CN=service",
+        "x509 -req -in csr.pem -CA ca.pem -CAkey ca.key -CAcreateserial -extfile names -out cert.pem",
+    ):
+        subprocess.run([program("openssl"), *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    service, _ = make_service("https", tls=context)
+    service.answer_always(lambda _: reply())
+    for trusted in ("ca.pem", "cert.pem"):  # a certificate that is no root may be trusted too
+        assert start(f"tls: {{ca_file: {tmp_path / trusted}}}", service.url).ask().status == 200
 
 
 def test_a_tls_goodbye_ends_a_reply_though_the_socket_stays_open(start, make_service):

@@ -3,6 +3,7 @@
 import json
 import signal
 import struct
+import time
 
 import pytest
 
@@ -178,6 +179,24 @@ def test_a_stream_that_is_refused_twice_was_not_sent(h2):
     assert cause_of(caller.read_message()) == (503, "connection_refused")
 
 
+def test_a_stream_that_is_refused_once_then_has_its_whole_limit(h2):
+    _, caller, upstream = h2("connect: 500ms")
+    caller.request("POST /")
+    upstream.send(RST, 0, upstream.read_message().stream, words(REFUSED))
+    again = upstream.read_message()
+    time.sleep(0.7)
+    upstream.reply(again.stream)
+    assert caller.read_message().body == b"ok"
+
+
+def test_a_refusal_after_the_head_does_not_tell_the_caller_that_nothing_was_done(h2):
+    _, caller, upstream = h2()
+    caller.request("POST /")
+    far = upstream.read_message().stream
+    upstream.fields(far, {":status": "200", "content-length": "2"}).send(RST, 0, far, words(REFUSED))
+    assert cause_of(caller.read_message()) == (502, "connection_lost")
+
+
 def test_a_lost_connection_resends_only_what_may_be_repeated(h2, service):
     _, caller, upstream = h2()
     caller.request("GET /get"), caller.request("POST /post")
@@ -345,6 +364,8 @@ def test_a_flood_of_resets_is_told_to_go_and_its_other_streams_finish(h2):
     assert caller.read_message().stream == honest
     eventually(lambda: not sidecar.metric("in_flight"))
     assert sidecar.metric("failures_total", cause="caller_gone") < 4000
+    assert sidecar.metric("requests_total", code="400") == 0
+    assert "reset" in sidecar.event("goaway")["detail"]
 
 
 def test_a_caller_that_provokes_replies_and_reads_none_is_not_read(pair):

@@ -33,7 +33,7 @@ def test_a_call_passes_with_its_budget_shrunk(h2):
     ]
     assert (seen[":authority"], seen["x-forwarded-for"]) == ("test", "192.0.2.1, 127.0.0.1")
     assert seen["grpc-timeout"] == seen["x-deadline-ms"] + "m"
-    assert 1000 < int(seen["x-deadline-ms"]) <= 4980
+    assert 1000 < int(seen["x-deadline-ms"]) <= 4990
     upstream.fields(seen.stream, OK_HEAD).data(seen.stream, b"reply").fields(
         seen.stream, {"grpc-status": "5"}, True
     )

@@ -122,7 +122,7 @@ class Rig:
     async def converse(self):
         """Return the caller's end, and what it sent on each stream that it did not cancel."""
         rng, (ours, theirs), sent = self.rng, self._pair(), {}
-        self.port.admit(theirs, "192.0.2.1")
+        self.port.admit(theirs, "127.0.0.1")
         caller = End(rng, ours, True, self.damage)
         for stream in range(1, 2 * rng.randint(1, 12), 2):
             path, token, body = (

@@ -141,6 +141,9 @@ def test_the_sample_worker(clickhouse, launch, name, variables, export_cap):
     sidecar = launch("run", "--config", SAMPLE, "--admin", "0", variables=variables)
     port = sidecar.ports["warehouse"]
     assert sidecar.port is None
+    for path in ("/ping", "/", "/replicas_status"):
+        checked = sidecar.connect(port).send(request(f"GET {path}")).read_message()
+        assert (checked.status, checked.body) == (200, b"Ok.\n")
     caps = {
         job: json.loads(ask(port, CAP, "", f"X-Job: {job}").body) for job in ("export", "status", "other")
     }

@@ -11,6 +11,7 @@ import grpc
 import pytest
 from grpc import StatusCode
 
+from tests.support.upstreams import Upstream
 from tests.support.wire import PATIENCE_S, eventually, free_port
 
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
@@ -216,3 +217,17 @@ def test_no_call_is_lost_while_callers_are_asked_to_leave(start, serve, connect)
     sidecar.event("leaving")
     with ThreadPoolExecutor(20) as pool:
         assert set(pool.map(lambda _: call(order(size=1), timeout=PATIENCE_S), range(500))) == {b"\0"}
+
+
+def test_a_client_that_leaves_at_its_deadline_is_a_timeout_and_keeps_its_connection(start, connect):
+    wedged = Upstream("http2")
+    sidecar = start("grace: 1m", wedged.url)
+    unary = connect(sidecar.port).unary_unary("/t.S/Unary")
+    for _ in range(12):  # more than the resets that a connection is allowed
+        calls = [unary.future(b"", timeout=0.6) for _ in range(100)]
+        assert {call.code() for call in calls} == {StatusCode.DEADLINE_EXCEEDED}
+    eventually(lambda: not sidecar.metric("in_flight"))
+    # On a busy machine, the odd call reaches the sidecar so late that it seems to leave early.
+    assert sidecar.metric("timeouts_total", cause="response_timeout") == sidecar.metric("watching") > 1080
+    assert sidecar.metric("requests_total", code="400") == len(sidecar.events("goaway")) == 0
+    wedged.close()

@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from tests.interop.clients import HERE, program, without_proxies
-from tests.support.wire import PATIENCE_S, in_background, reply
+from tests.support.upstreams import Upstream
+from tests.support.wire import PATIENCE_S, eventually, in_background, reply
 
 FETCH = "fetch(process.argv[1]).then(async reply => console.log(reply.status, await reply.text()))"
 every_client = pytest.mark.parametrize("client", ["curl", "requests", "httpx", "aiohttp", "urllib"])
@@ -77,3 +78,26 @@ def test_nodes_fetch_ignores_the_variables_and_uses_the_dependencys_own_port(wor
         assert len(service.take().send(reply(b"in stock")).request.all("X-Deadline-Ms")) == deadlines
         assert result.result(PATIENCE_S) == (200, "in stock")
     assert sidecar.events("tunnelled") == []
+
+
+BALANCED = """
+import grpc, sys
+channel = grpc.insecure_channel("ipv4:" + sys.argv[1], [("grpc.lb_policy_name", "round_robin")])
+calls = [channel.unary_unary("/t.S/Unary").future(b"", timeout=10)]
+while sys.stdin.readline():
+    calls.append(channel.unary_unary("/t.S/Unary").future(b"", timeout=10))
+"""
+
+
+def test_grpcs_client_goes_on_balancing_under_the_charts_variables(worker, service):
+    sidecar, backends = worker("inventory", service.url), [Upstream("http2"), Upstream("http2")]
+    template = (HERE.parents[1] / "helm/deadline-sidecar-lib/templates/_container.tpl").read_text()
+    empty = dict.fromkeys(re.findall(r'"name" "(\w+)" "value" ""', template), "")
+    environment = without_proxies(http_proxy=f"http://127.0.0.1:{sidecar.outbound_port}", **empty)
+    addresses = ",".join(backend.url.removeprefix("http://") for backend in backends)
+    command = [sys.executable, "-c", BALANCED, addresses]
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, bufsize=0) as client:
+        for backend in backends:
+            eventually(lambda each=backend: client.stdin.write(b"\n") and not each.is_left_alone(), "a call")
+    for backend in backends:
+        backend.close()

@@ -24,7 +24,7 @@ def test_the_time_that_the_service_took_comes_off_its_call(linked, service, inve
     assert held.request["baggage"].partition(",")[2] == "a=1;p,b=2"
     time.sleep(0.4)
     call, far = sidecar.call(CALL, baggage), inventory.take()
-    assert int(far.request["X-Deadline-Ms"]) <= 4560
+    assert int(far.request["X-Deadline-Ms"]) <= 4590
     assert far.request["baggage"] == "a=1;p,b=2"
     far.send(reply())
     held.send(reply(call.read_message().body))

@@ -22,7 +22,7 @@ def test_each_name_of_a_dependency_leads_to_its_upstream(linked, inventory, orig
     seen = inventory.take().send(reply()).request
     assert seen.lines[:2] == ["GET /stock/a%2Fb?q=// HTTP/1.1", f"Host: 127.0.0.1:{inventory.port}"]
     assert [line.partition(":")[0] for line in seen.lines[2:]] == ["X-Request-Id", "X-Deadline-Ms"]
-    assert int(seen["X-Deadline-Ms"]) <= 280
+    assert int(seen["X-Deadline-Ms"]) <= 290
     assert caller.read_message().body == b"ok"
     labels = {"direction": "outbound", "upstream": "inventory", "route": "GET /stock/{sku}"}
     assert sidecar.metric("requests_total", **labels) == 1
@@ -34,7 +34,7 @@ def test_any_other_host_is_called_as_named(linked, make_service, tail, target):
     caller = sidecar.call(f"GET {other.url}{tail}")
     seen = other.take().send(reply()).request
     assert seen.lines[:2] == [f"GET {target} HTTP/1.1", "Host: test"]
-    assert 1000 < int(seen["X-Deadline-Ms"]) <= 6980
+    assert 1000 < int(seen["X-Deadline-Ms"]) <= 6990
     assert caller.read_message().status == 200
     assert sidecar.metric("requests_total", upstream="other", route="default") == 1
 
@@ -180,7 +180,7 @@ def test_a_worker_has_no_inbound_side(launch, inventory, tmp_path):
     assert worker.port is None
     caller = worker.call("GET http://db/")
     held = inventory.take()
-    assert 20_000 < int(held.request["X-Deadline-Ms"]) <= 24_980
+    assert 20_000 < int(held.request["X-Deadline-Ms"]) <= 24_990
     worker.process.send_signal(signal.SIGTERM)
     worker.event("draining")
     held.send(reply())

@@ -82,7 +82,7 @@ def test_the_environment_alone_is_enough(launch, service):
     variables = {"UPSTREAM": service.url, "LISTEN": "0", "ADMIN": "0", "TIMEOUT": "9s", "SERVICE_PORT": "80"}
     sidecar = launch("run", variables={f"SIDECAR_{name}": value for name, value in variables.items()})
     caller = sidecar.send(request())
-    assert int(service.take().send(reply()).request["X-Deadline-Ms"]) <= 8980
+    assert int(service.take().send(reply()).request["X-Deadline-Ms"]) <= 8990
     assert caller.read_message().status == 200
     assert sidecar.log[0]["listen"].startswith("127.0.0.1:")
 

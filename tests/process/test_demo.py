@@ -34,12 +34,12 @@ def test_the_lines_that_the_demo_prints_do_what_it_says(launch):
         for line in demo.text
         if line.strip().startswith("curl")
     )
-    assert budgets(fast)[0] <= 480
-    assert budgets(shortened)[0] <= 180
+    assert budgets(fast)[0] <= 490
+    assert budgets(shortened)[0] <= 190
     assert slow.startswith("HTTP/1.1 504")
     assert [line.split()[0] for line in chain.splitlines()] == ["demo", "orders", "inventory"]
     first, second, third = budgets(chain)
-    assert third + 400 < second + 200 < first <= 1980
+    assert third + 400 < second + 200 < first <= 1990
     assert stuck.startswith("HTTP/1.1 504")
     problem = json.loads(stuck.splitlines()[-1])
     assert (problem["service"], problem["limit_ms"], problem["limit_source"]) == ("inventory", 300, "route")

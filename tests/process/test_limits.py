@@ -1,10 +1,13 @@
 """Each limit of the sidecar itself has a quick, clear result, and the sidecar recovers."""
 
+import json
 import resource
 
 import pytest
 
+from tests.support.callers import Http2Caller
 from tests.support.process import patched
+from tests.support.upstreams import Upstream
 from tests.support.wire import eventually, reply, request
 
 
@@ -111,3 +114,16 @@ def test_an_exception_ends_its_own_request_alone(start, service, tmp_path, modul
     assert bystander.read_message().body == b"unharmed"
     assert sidecar.metric("in_flight") == 0
     assert "A SECRET" not in str(sidecar.log)
+
+
+@pytest.mark.xfail(strict=True, reason="only HTTP/1 connections are given up")
+def test_idle_http2_connections_are_given_up_for_a_request(start):
+    upstream = Upstream("http2")
+    hosts = {f"d{number}": {"upstream": upstream.url} for number in range(100)}
+    config = f"outbound: {json.dumps({'listen': 0, 'dependencies': hosts})}"
+    sidecar = start(config, command=with_descriptors(256, 256))
+    upstream.handle = lambda received: received.answer()
+    caller = Http2Caller(lambda: sidecar.connect(sidecar.outbound_port))
+    assert {caller.request(fields={":authority": host}).result().status for host in hosts} == {200}
+    assert sidecar.ask("GET /", "X-Deadline-Ms: 200").failure == (504, "response_timeout")
+    upstream.close()

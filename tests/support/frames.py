@@ -17,6 +17,11 @@ def frame(kind, flags=0, stream=0, payload=b""):
     return struct.pack(">IBI", len(payload) << 8 | kind, flags, stream) + payload
 
 
+def data_frames(stream, data, end):
+    starts = range(0, len(data) or 1, 16384)
+    return b"".join(frame(DATA, end and at == starts[-1], stream, data[at : at + 16384]) for at in starts)
+
+
 def words(*numbers):
     return struct.pack(f">{len(numbers)}I", *numbers)
 

@@ -7,6 +7,7 @@ import struct
 import threading
 import time
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 
 PATIENCE_S = 15
@@ -121,8 +122,13 @@ class Wire:
     def read_head(self):
         return Message(self.read_until(b"\r\n\r\n"))
 
+    def read_some(self, most):
+        return self.read(min(most, len(self._buffer)) or 1)
+
     def read_message(self):
-        message = self.read_head()
+        return self.read_body(self.read_head())
+
+    def read_body(self, message):
         if message.all("Transfer-Encoding"):
             chunks = []
             while size := int(re.match(rb"\w+", self.read_until(b"\r\n"))[0], 16):
@@ -159,6 +165,13 @@ class Wire:
 
     def reset(self):
         self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.sock.close()
+
+    def abort(self):
+        """A reset, even while another thread is reading."""
+        with suppress(OSError):
+            self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.sock.shutdown(socket.SHUT_RD)
         self.sock.close()
 
 

@@ -93,6 +93,12 @@ volumeMounts:
     {{- range $name, $value := dict "http_proxy" $proxy "HTTP_PROXY" $proxy "no_proxy" $direct "NO_PROXY" $direct }}
       {{- $env = append $env (dict "name" $name "value" $value) }}
     {{- end }}
+    {{- /* gRPC's C core takes the first that is set of grpc_proxy, https_proxy and http_proxy. It then stops balancing. */}}
+    {{- $names := list }}
+    {{- range $env }}{{ $names = append $names .name }}{{ end }}
+    {{- if not (or (has "grpc_proxy" $names) (has "https_proxy" $names)) }}
+      {{- $env = append $env (dict "name" "grpc_proxy" "value" "") }}
+    {{- end }}
     {{- $_ := set .service "env" $env }}
   {{- end }}
 {{- end }}
