@@ -15,13 +15,19 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # Modules that define a msgspec Struct cannot be among these.
 COMPILED = {
-    "core": "aftermath baggage caller_time calls counts deadline deadline_headers dialects durations "
-    "exchange lane links paths report request_ids routes watches",
-    "gateway": "destination directory gateway",
-    "http1": "bodies caller heads layout pool proxy_form relay replies reply_shape request_shape requests "
-    "upstream watch",
-    "http2": "caller compression connection frames heads relay requests stream upstream watch",
-    "net": "alarm hold link tls turns watch",
+    "core": "durations permits",
+    "core/deadlines": "caller_time calls deadline parents",
+    "core/lifecycle": "admit cluster_info edits exchange late observer outcome watch_list",
+    "core/message": "baggage deadline_headers dialects paths request request_ids",
+    "core/routing": "table",
+    "core/stats": "counts health",
+    "downstream": "hold port relay",
+    "http1": "attempt bodies caller heads layout pool proxy_form relay replies reply_shape "
+    "request_shape requests",
+    "http2": "attempt caller compression connection frames heads pool relay requests stream",
+    "listeners": "accept",
+    "net": "alarm pending_connect reactor tls transport",
+    "upstream": "attempt cluster cluster_map connector dispatch pool quota replay watch",
 }
 
 
@@ -40,7 +46,7 @@ class Compile(BuildHookInterface):
         if subprocess.run(command, cwd=work, check=wish == "1").returncode:
             self.app.display_warning("mypyc could not compile, so this build is plain Python")
             return
-        libraries = [*work.glob("*.so"), *work.glob("sidecar/*/*.so")]
+        libraries = [*work.glob("*.so"), *work.glob("sidecar/**/*.so")]
         build_data["force_include"] |= {str(path): str(path.relative_to(work)) for path in libraries}
         build_data |= {"pure_python": False, "infer_tag": True}
 

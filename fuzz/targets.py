@@ -8,13 +8,13 @@ import h11
 import hpack
 
 from sidecar.config.errors import ConfigError
-from sidecar.core.deadline_headers import KNOWN_FORMATS, DeadlineHeaders
 from sidecar.core.durations import LONGEST_S
-from sidecar.core.messages import BadMessage
-from sidecar.core.paths import path_of, segments_of
-from sidecar.core.policy import Policy
-from sidecar.core.route_keys import Kind, parse_key
-from sidecar.core.routes import Route, RouteTable
+from sidecar.core.message.deadline_headers import KNOWN_FORMATS, DeadlineHeaders
+from sidecar.core.message.paths import path_of, segments_of
+from sidecar.core.message.syntax import BadMessage
+from sidecar.core.routing.keys import Kind, parse_key
+from sidecar.core.routing.policy import Policy
+from sidecar.core.routing.table import Route, RouteTable
 from sidecar.http1.bodies import Chunked
 from sidecar.http1.replies import parse_reply, reply_reader
 from sidecar.http1.request_shape import PLAIN
@@ -24,15 +24,15 @@ from tests.support.messages import (
     TRICKS,
     Message,
     is_matter_of_taste,
-    judge_requests,
     mutate,
+    parse_requests,
     random_reply,
     random_request,
     read_replies,
     read_requests,
     split,
 )
-from tests.support.settings import FakeRequest, parse
+from tests.support.settings import make_request, parse
 
 GET = Message((b"GET", b"/"), [], b"", [])
 CONFIGS = [path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("config/*.yaml"))]
@@ -51,11 +51,11 @@ def _ways_to_split(data: bytes) -> list[list[bytes]]:
 
 def check_requests(data: bytes) -> bool:
     """However it is split, the same requests come out, and h11 reads them as we did."""
-    (judged, fault), *others = map(judge_requests, _ways_to_split(data))
+    (validated, fault), *others = map(parse_requests, _ways_to_split(data))
     for other, other_fault in others:
-        assert [request[:3] for request in other] == [request[:3] for request in judged]
+        assert [request[:3] for request in other] == [request[:3] for request in validated]
         assert bool(other_fault) == bool(fault)
-    for method, target, body, forwarded in judged:
+    for method, target, body, forwarded in validated:
         assert not re.search(rb"\r(?!\n)|(?<!\r)\n|\0", forwarded.partition(b"\r\n\r\n")[0])
         seen, complaint = read_requests(forwarded)
         if complaint:
@@ -138,7 +138,7 @@ def check_route_key(key: bytes) -> bool:
     except ValueError as advice:
         assert type(advice) is ValueError
         return False
-    request = FakeRequest()
+    request = make_request()
     texts = [
         b"zz" if segment.kind >= Kind.PARAMETER else b"z".join(segment.texts) for segment in pattern.segments
     ]

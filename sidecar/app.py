@@ -17,11 +17,11 @@ from sidecar.config.reload import Reloader
 from sidecar.config.settings import Settings
 from sidecar.config.source import Source
 from sidecar.config.state import ConfigState
-from sidecar.core.lane import INBOUND, Books, Lane
-from sidecar.gateway.switchboard import Switchboard
+from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterInfo, Registries
+from sidecar.listeners.manager import ListenerManager
 from sidecar.net.descriptors import claim_descriptors
-from sidecar.net.link import Link
 from sidecar.net.tls import client_context
+from sidecar.net.transport import Transport
 from sidecar.telemetry.lag import LoopLag
 from sidecar.telemetry.log import LibraryLogHandler, Log
 from sidecar.telemetry.metrics import ProcessFacts, exposition
@@ -41,43 +41,43 @@ def _tune_interpreter() -> None:
 
 def _prepare(settings: Settings) -> None:
     """Slow work that a config needs, done before it is in force."""
-    for lane in settings.lanes:
-        if lane.upstream.endpoint.secure:
-            client_context(lane.upstream.verify, lane.upstream.ca_pem)
+    for cluster in settings.clusters:
+        if cluster.upstream.endpoint.secure:
+            client_context(cluster.upstream.verify, cluster.upstream.ca_pem)
 
 
 def _count_routes(settings: Settings) -> int:
-    return sum(len(lane.routes.routes) - 1 for lane in settings.lanes)
+    return sum(len(cluster.routes.routes) - 1 for cluster in settings.clusters)
 
 
 class App:
     def __init__(self, source: Source, log: Log) -> None:
         self._reloader = Reloader(source)
         self.settings = settings = self._reloader.first_settings
-        self.books = Books(settings.limits, log.emit)
+        self.registries = Registries(settings.limits, log.emit)
         self._log = log
         self.lag = LoopLag()
         self.config_state = ConfigState()
         self._stopping = asyncio.Event()
         self._hurried = asyncio.Event()
         _prepare(settings)
-        self._board = Switchboard(settings, self.books, claim_descriptors())
+        self._listeners = ListenerManager(settings, self.registries, claim_descriptors())
 
     @property
     def ready(self) -> bool:
         return not self._stopping.is_set()
 
     @property
-    def lanes(self) -> list[Lane]:
-        return self._board.lanes
+    def clusters(self) -> list[ClusterInfo]:
+        return self._listeners.clusters
 
     @property
     def _connections(self) -> int:
-        return sum(len(gateway.callers) for gateway in self._board.gateways.values())
+        return sum(len(group.callers) for group in self._listeners.groups.values())
 
     @property
     def _connection_limit(self) -> int:
-        return sum(gateway.connection_limit for gateway in self._board.gateways.values())
+        return sum(group.connection_limit for group in self._listeners.groups.values())
 
     def metrics(self) -> Iterator[bytes]:
         facts = ProcessFacts(
@@ -87,10 +87,10 @@ class App:
             log_dropped=self._log.dropped,
             connections=self._connections,
             connection_limit=self._connection_limit,
-            detached=len(self.books.recent.running),
-            links=len(self.books.links),
+            detached=len(self.registries.recent.running),
+            links=len(self.registries.parents),
         )
-        return exposition(self._board.ledger, facts)
+        return exposition(self._listeners.stats, facts)
 
     async def serve(self, started: Callable[[Mapping[str, object]], None] | None = None) -> None:
         """Until a signal says to stop. `started` is given the fields of that event, addresses included."""
@@ -101,14 +101,14 @@ class App:
         loop.add_signal_handler(signal.SIGHUP, self._reloader.insist)
         loop.add_signal_handler(signal.SIGUSR1, self._leave)
 
-        self._board.listen()
+        self._listeners.listen()
         admin = await AdminServer(self).start(settings.admin)
         _tune_interpreter()
         facts = {
             "version": __version__,
-            "compiled": not isinstance(Link.send, FunctionType),
+            "compiled": not isinstance(Transport.send, FunctionType),
             "service": settings.service,
-            **self._board.addresses(),
+            **self._listeners.addresses(),
             "admin": str(admin),
             **({"upstream": str(settings.inbound.upstream.endpoint)} if settings.inbound else {}),
             "routes": _count_routes(settings),
@@ -132,20 +132,20 @@ class App:
 
     def _leave(self) -> None:
         """A native sidecar gets SIGTERM only after its service has gone. Callers must move before that."""
-        if (gateway := self._board.gateways.get(INBOUND)) is None:
+        if (group := self._listeners.groups.get(INBOUND)) is None:
             return
-        gateway.draining, callers = True, set(gateway.callers)
+        group.draining, callers = True, set(group.callers)
         self._log.emit("leaving", {"connections": len(callers)})
 
         def close_idle() -> None:
-            for caller in callers & gateway.callers:
+            for caller in callers & group.callers:
                 caller.close_if_idle()
 
         asyncio.get_running_loop().call_later(LEAVE_IDLE_S, close_idle)
 
     def _apply(self, settings: Settings) -> None:
         self.settings = settings
-        unapplied = self._board.configure(settings)
+        unapplied = self._listeners.configure(settings)
         self._log.emit("config_reloaded", {"digest": settings.digest, "routes": _count_routes(settings)})
         if settings.admin != self._reloader.first_settings.admin:
             unapplied.append("admin")
@@ -159,28 +159,30 @@ class App:
 
     async def _drain(self) -> None:
         """Inbound first: the requests that are finishing still need their calls."""
-        gateways, drain, books = self._board.gateways, self.settings.drain, self.books
-        if INBOUND in gateways:
-            gateways[INBOUND].draining = True
+        groups, drain, registries = self._listeners.groups, self.settings.drain, self.registries
+        if INBOUND in groups:
+            groups[INBOUND].draining = True
         self._log.emit("draining", {"connections": self._connections})
         with suppress(TimeoutError):
             await asyncio.wait_for(self._hurried.wait(), drain.delay_s)
 
         ends_at = monotonic() + drain.timeout_s
-        for direction, gateway in gateways.items():
-            gateway.draining = True
-            self._board.stop_listening(direction)
+        for direction, group in groups.items():
+            group.draining = True
+            self._listeners.stop_listening(direction)
             while True:
                 await asyncio.sleep(DRAIN_POLL_S)  # first, or a request on its way would pass for idleness
-                for caller in list(gateway.callers):
+                for caller in list(group.callers):
                     caller.close_if_idle()
-                busy = any(caller.busy for caller in gateway.callers) or any(
-                    record.direction == direction for record in books.recent.running
+                busy = any(caller.busy for caller in group.callers) or any(
+                    record.direction == direction for record in registries.recent.running
                 )
                 if not busy or self._hurried.is_set() or monotonic() >= ends_at:
                     break
-            for caller in list(gateway.callers):
+            for caller in list(group.callers):
                 caller.shut_down()
-        while books.watches.give_up_oldest("shutdown") or books.followers.give_up_oldest("shutdown"):
+        while registries.watches.give_up_oldest("shutdown") or registries.detached_watches.give_up_oldest(
+            "shutdown"
+        ):
             pass
         self._log.emit("stopped", {})

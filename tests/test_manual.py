@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from sidecar.config.schema import json_schema
-from sidecar.core.causes import Cause
+from sidecar.core.failure.causes import Cause
 from tests.support.frames import Peer
 
 ROOT = Path(__file__).parents[1]

@@ -7,6 +7,9 @@ from time import monotonic
 import msgspec
 from aiohttp import web
 
+from sidecar.core.permits import Permit
+from sidecar.net.reactor import reactor
+
 PIECE_S = 0.0003
 ANSWER_S = 60.0
 
@@ -39,8 +42,9 @@ class Sender:
                 await response.prepare(request)
                 while request.method != "HEAD":
                     async with self._turn:
-                        piece = next(pieces, None)
-                        await asyncio.sleep(0)
+                        with Permit(reactor.tasks):
+                            piece = next(pieces, None)
+                            await asyncio.sleep(0)
                     if piece is None:
                         break
                     await response.write(piece)

@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import structs
 
 from sidecar.core.durations import whole_ms
-from sidecar.core.recent import Record
+from sidecar.core.stats.recent import Record
 
 
 def is_local(request: web.Request) -> bool:

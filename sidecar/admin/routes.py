@@ -7,20 +7,20 @@ from math import inf
 from msgspec import structs
 
 from sidecar.config.written import CUSTOM_CAP, policy_keys
-from sidecar.core.causes import Cause
-from sidecar.core.counts import BEGUN, FINE_BOUNDS, RouteCounts
 from sidecar.core.durations import whole_ms
-from sidecar.core.lane import Lane
-from sidecar.core.policy import Policy
-from sidecar.core.routes import Route
-from sidecar.core.status import RouteStatus
+from sidecar.core.failure.causes import Cause
+from sidecar.core.lifecycle.cluster_info import ClusterInfo
+from sidecar.core.routing.policy import Policy
+from sidecar.core.routing.table import Route
+from sidecar.core.stats.counts import BEGUN, FINE_BOUNDS, RouteCounts
+from sidecar.core.stats.status import RouteStatus
 
 
-def describe_policy(lane: Lane, route: Route) -> dict[str, object]:
+def describe_policy(cluster: ClusterInfo, route: Route) -> dict[str, object]:
     policy = route.policy
     return {
-        "direction": lane.direction,
-        "upstream": lane.upstream_name,
+        "direction": cluster.direction,
+        "upstream": cluster.upstream_name,
         "route": route.label,
         "key": route.key or None,
         "timeout_ms": whole_ms(policy.timeout_s),
@@ -40,19 +40,19 @@ def describe_policy(lane: Lane, route: Route) -> dict[str, object]:
     }
 
 
-def describe_counts(lanes: list[Lane]) -> Iterator[RouteStatus]:
-    for lane in lanes:
-        for route in lane.routes.routes:
+def describe_counts(clusters: list[ClusterInfo]) -> Iterator[RouteStatus]:
+    for cluster in clusters:
+        for route in cluster.routes.routes:
             policy = route.policy
             status = RouteStatus(
-                direction=lane.direction,
-                upstream=lane.upstream_name,
+                direction=cluster.direction,
+                upstream=cluster.upstream_name,
                 route=route.label,
                 key=route.key or None,
                 timeout_ms=round(policy.timeout_s * 1000, 3),
                 upload_ms=policy.upload_s and round(policy.upload_s * 1000, 3),
                 mode=policy.mode,
-                own_keys=_own_keys(route, lane.routes.default.policy),
+                own_keys=_own_keys(route, cluster.routes.default.policy),
             )
             if route.counts.tally[BEGUN]:
                 _add_counts(status, route.counts)

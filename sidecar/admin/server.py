@@ -17,12 +17,12 @@ from sidecar.admin.requests import describe_record, is_local
 from sidecar.admin.routes import describe_counts, describe_policy
 from sidecar.config.settings import Settings
 from sidecar.config.state import ConfigState
-from sidecar.core.causes import Cause
-from sidecar.core.counts import FINE_BOUNDS
-from sidecar.core.failure import as_text
-from sidecar.core.lane import Books, Lane
-from sidecar.core.policy import Address
-from sidecar.core.status import ConfigStatus, Rejection, Status
+from sidecar.core.failure.causes import Cause
+from sidecar.core.failure.reply import as_text
+from sidecar.core.lifecycle.cluster_info import ClusterInfo, Registries
+from sidecar.core.network import Address
+from sidecar.core.stats.counts import FINE_BOUNDS
+from sidecar.core.stats.status import ConfigStatus, Rejection, Status
 from sidecar.net.descriptors import MOST_ADMIN_CONNECTIONS
 from sidecar.net.listener import Listener
 from sidecar.telemetry.lag import LoopLag
@@ -33,7 +33,7 @@ _TIMEOUTS = {cause.label for cause in Cause if cause.is_timeout}
 
 
 class Subject(Protocol):
-    books: Books
+    registries: Registries
     settings: Settings
     config_state: ConfigState
     lag: LoopLag
@@ -42,7 +42,7 @@ class Subject(Protocol):
     def ready(self) -> bool: ...
 
     @property
-    def lanes(self) -> list[Lane]: ...
+    def clusters(self) -> list[ClusterInfo]: ...
 
     def metrics(self) -> Iterator[bytes]: ...
 
@@ -104,7 +104,9 @@ class AdminServer:
 
     async def _routes(self, request: web.Request) -> web.StreamResponse:
         routes = (
-            describe_policy(lane, route) for lane in self._subject.lanes for route in lane.routes.routes
+            describe_policy(cluster, route)
+            for cluster in self._subject.clusters
+            for route in cluster.routes.routes
         )
         return await self._sender.send(request, json_pieces({"routes": []}, routes))
 
@@ -129,7 +131,7 @@ class AdminServer:
             ),
             bounds_ms=[round(bound * 1000, 2) for bound in FINE_BOUNDS[:-1]],
         )
-        return await self._sender.send(request, json_pieces(status, describe_counts(subject.lanes)))
+        return await self._sender.send(request, json_pieces(status, describe_counts(subject.clusters)))
 
     async def _requests(self, request: web.Request) -> web.StreamResponse:
         if not is_local(request):
@@ -139,7 +141,7 @@ class AdminServer:
         wanted, newest = request.match_info.get("id"), request.query.get("timeouts")
         if newest is not None and not (newest.isdecimal() and len(newest) < 10):
             return web.json_response({"detail": "write how many, like ?timeouts=20"}, status=400)
-        records = self._subject.books.recent.records()
+        records = self._subject.registries.recent.records()
         if wanted is not None:
             wanted = as_text(wanted.encode(errors="surrogateescape"))
             records = [record for record in records if record.request_id == wanted]

@@ -8,21 +8,22 @@ from msgspec import Struct
 from sidecar.config.origins import Traced
 from sidecar.config.settings import Settings
 from sidecar.config.written import policy_keys
-from sidecar.core.causes import Cause
 from sidecar.core.durations import format_duration, whole_ms
-from sidecar.core.exchange import Exchange
-from sidecar.core.failure import Failure
-from sidecar.core.lane import INBOUND, Books, Lane, LaneSettings
-from sidecar.core.messages import BadMessage
-from sidecar.core.route_keys import parse_key
-from sidecar.core.routes import Route, RouteTable
-from sidecar.gateway.destination import Destination
-from sidecar.gateway.gateway import Port
-from sidecar.gateway.switchboard import INBOUND_PORT, SHARED_PORT, Switchboard
-from sidecar.http1.proxy_form import resolve
-from sidecar.http1.request_shape import RequestHead
-from sidecar.http1.requests import head_to_send, request_reader
-from sidecar.net.source_address import ANY_OWN
+from sidecar.core.failure.reply import Failure
+from sidecar.core.lifecycle.admit import admit, open_exchange
+from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterInfo, ClusterSettings, Registries
+from sidecar.core.lifecycle.edits import AttemptEdits
+from sidecar.core.lifecycle.exchange import Exchange
+from sidecar.core.lifecycle.outcome import expire
+from sidecar.core.message.syntax import BadMessage
+from sidecar.core.routing.keys import parse_key
+from sidecar.core.routing.table import Route, RouteTable
+from sidecar.downstream.port import Peer, Port
+from sidecar.http1.proxy_form import is_our_tunnel, resolve
+from sidecar.http1.requests import Http1Request, RequestParser, request_reader
+from sidecar.listeners.manager import INBOUND_PORT, SHARED_PORT, ListenerManager
+from sidecar.net.source_address import ANY_OWN, LOCAL
+from sidecar.upstream.cluster import Cluster
 
 _NOW = 0.0
 _PEER = b"<the caller's address>"
@@ -72,29 +73,30 @@ class Explanation(Struct, kw_only=True):
 def explain(config: Traced, method: str, target: str, headers: list[str]) -> Explanation:
     settings = config.settings
     try:
-        destination, request, tunnel = _receive(settings, method, target, headers)
+        resolved, request, tunnel = _receive(settings, method, target, headers)
     except BadMessage as fault:
         raise Unexplainable(f"the sidecar would refuse this request as malformed: {fault}") from None
-    lane = destination.lane
-    route = lane.tunnel_route() if tunnel else lane.routes.match(request)
-    exchange = Exchange(lane, route, request, _NOW)
-    failure = exchange.admit(request.deadline_fields, _NOW)
-    limit_s, limit_source = exchange.passing_limit(Cause.RESPONSE_TIMEOUT)
+    cluster = resolved.info
+    exchange = open_exchange(cluster, request, tunnel, _NOW, _NOW)
+    route = exchange.route
+    outcome = admit(exchange, has_body=False, now=_NOW)
+    limit_s, limit_source = exchange.stated_limit(passed=True)
     if request.length:
-        exchange.upload_began()
-    if failure is None and exchange.deadline.ends_at <= _NOW:
-        failure = exchange.expire(_NOW)
-    stated = next(each for each in settings.lanes if each.routes is lane.routes)
+        exchange.deadline.upload_began()
+    if outcome is None and exchange.deadline.ends_at <= _NOW:
+        outcome = expire(exchange, _NOW)
+    failure = outcome.failure if outcome else None
+    stated = next(each for each in settings.clusters if each.routes is cluster.routes)
     return Explanation(
         route=route.label,
         limit_ms=whole_ms(limit_s),
         limit_source=limit_source,
         key=route.key or None,
         place=config.place_of(stated, route).place if route.key else None,
-        outranks=[] if tunnel else _outranked(lane, route, request),
-        direction=lane.direction,
-        upstream=lane.upstream_name,
-        address=lane.address,
+        outranks=[] if tunnel else _outranked(cluster, route, request),
+        direction=cluster.direction,
+        upstream=cluster.upstream_name,
+        address=cluster.address,
         mode=route.policy.mode,
         tunnel=tunnel,
         settings=_settings_of(config, stated, exchange),
@@ -106,28 +108,25 @@ def explain(config: Traced, method: str, target: str, headers: list[str]) -> Exp
 
 def _receive(
     settings: Settings, method: str, target: str, headers: list[str]
-) -> tuple[Destination, RequestHead, bool]:
+) -> tuple[Cluster, Http1Request, bool]:
     """Return also whether it asks for a tunnel."""
-    board = Switchboard(settings, Books(settings.limits, lambda *_: None), capacity=0)
-    port, host, target = _port_for(board, settings.service, method, target)
+    listeners = ListenerManager(settings, Registries(settings.limits, lambda *_: None), capacity=0)
+    port, host, target = _port_for(listeners, settings.service, method, target)
     if not any(header.lower().startswith("host:") for header in headers):
         headers = [f"Host: {host}", *headers]
     sent = "\r\n".join([f"{method} {target} HTTP/1.1", *headers, "", ""]).encode(errors="surrogateescape")
     head, _ = request_reader().take(sent, settings.limits.head_bytes)
     assert head is not None
-    destination = port.destination
-    if port.directory is not None:
-        destination, head = resolve(head, port.directory)
-    elif destination.lane.direction == INBOUND:
-        destination = destination.called_from(ANY_OWN)
-    request = destination.parser.parse(head, _PEER)
-    return destination, request, port.tunnels(request)
+    peer = Peer(port, _PEER, ANY_OWN if port.cluster.info.direction == INBOUND else LOCAL)
+    cluster, head = resolve(head, peer)
+    request = RequestParser(cluster.edits).parse(head, _PEER)
+    return cluster, request, is_our_tunnel(request, port)
 
 
-def _port_for(board: Switchboard, service: str, method: str, target: str) -> tuple[Port, str, str]:
+def _port_for(listeners: ListenerManager, service: str, method: str, target: str) -> tuple[Port, str, str]:
     """The port on which it arrives, its Host and its target."""
-    inbound, shared = board.ports.get(INBOUND_PORT), board.ports.get(SHARED_PORT)
-    target, for_urls = target.partition("#")[0], shared or board.ports[INBOUND_PORT]
+    inbound, shared = listeners.ports.get(INBOUND_PORT), listeners.ports.get(SHARED_PORT)
+    target, for_urls = target.partition("#")[0], shared or listeners.ports[INBOUND_PORT]
     if target.startswith("/") or target == "*":
         if inbound is None:
             raise Unexplainable(f"this config only has calls: give a URL, like http://HOST{target}")
@@ -139,11 +138,11 @@ def _port_for(board: Switchboard, service: str, method: str, target: str) -> tup
         if url.scheme in ("http", "https") and url.hostname:
             host = url.netloc.rpartition("@")[2]
             path = "/" + target[len(f"{url.scheme}://{url.netloc}") :].removeprefix("/")
-            for key, address in board.bound.items() if url.hostname in _THIS_MACHINE else ():
+            for key, address in listeners.bound.items() if url.hostname in _THIS_MACHINE else ():
                 if address.port == url.port:
-                    return board.ports[key], host, path
-            directory, is_own = for_urls.directory, url.hostname == service.lower()
-            if inbound and (directory is None or (is_own and not directory.by_host(host.encode()))):
+                    return listeners.ports[key], host, path
+            cluster_map, is_own = for_urls.cluster_map, url.hostname == service.lower()
+            if inbound and (cluster_map is None or (is_own and not cluster_map.by_host(host.encode()))):
                 return inbound, host, path
             return for_urls, host, target
     raise Unexplainable(
@@ -151,10 +150,10 @@ def _port_for(board: Switchboard, service: str, method: str, target: str) -> tup
     )
 
 
-def _forward(exchange: Exchange, request: RequestHead, headers: list[str]) -> Forwarded:
-    head = head_to_send(request, exchange, _NOW)
+def _forward(exchange: Exchange, request: Http1Request, headers: list[str]) -> Forwarded:
+    head = request.head(AttemptEdits(exchange, _NOW))
     given = "".join(headers).encode(errors="surrogateescape")
-    for made in filter(None, [request.request_id, request.link]):
+    for made in filter(None, [request.request_id, request.parent_token]):
         head = head if made in given else head.replace(made, b"<random>")
     line, *fields = head.decode(errors="backslashreplace").strip("\r\n").split("\r\n")
     method, target, _ = line.split(" ")
@@ -167,8 +166,8 @@ def _refusal(failure: Failure) -> Refusal:
     return Refusal(failure.status, grpc_status, failure.problem.cause, failure.problem.detail)
 
 
-def _outranked(lane: Lane, winner: Route, request: RequestHead) -> list[str]:
-    others = (route for route in lane.routes.routes if route.key and route is not winner)
+def _outranked(cluster: ClusterInfo, winner: Route, request: Http1Request) -> list[str]:
+    others = (route for route in cluster.routes.routes if route.key and route is not winner)
     return [
         route.key
         for route in others
@@ -176,40 +175,40 @@ def _outranked(lane: Lane, winner: Route, request: RequestHead) -> list[str]:
     ]
 
 
-def _settings_of(config: Traced, lane: LaneSettings, exchange: Exchange) -> dict[str, Setting]:
+def _settings_of(config: Traced, cluster: ClusterSettings, exchange: Exchange) -> dict[str, Setting]:
     route, settings = exchange.route, {}
     for key, value in policy_keys(route.policy).items():
-        origin = config.origin_of(lane, route, key)
+        origin = config.origin_of(cluster, route, key)
         settings[key] = Setting(value, origin.place if origin else "default")
     if route.policy.idempotent is None:
         settings["idempotent"] = Setting(exchange.idempotent, "method")
     if route.policy.propagate is None:
         settings["propagate"] = Setting(exchange.idempotent, "idempotent")
-    of_lane = {"connect": format_duration(lane.upstream.connect_s)}
-    if lane.direction == INBOUND:
-        of_lane["connect_from"] = lane.upstream.connect_from
-        of_lane["cors_origins"] = b" ".join(lane.cors_origins).decode() or "none"
-    for key, text in of_lane.items():
-        origin = config.origin_of(lane, lane.routes.default, key)
+    of_cluster = {"connect": format_duration(cluster.upstream.connect_s)}
+    if cluster.direction == INBOUND:
+        of_cluster["connect_from"] = cluster.upstream.connect_from
+        of_cluster["cors_origins"] = b" ".join(cluster.cors_origins).decode() or "none"
+    for key, text in of_cluster.items():
+        origin = config.origin_of(cluster, cluster.routes.default, key)
         settings[key] = Setting(text, origin.place if origin else "default")
     return settings
 
 
-def _notes(exchange: Exchange, request: RequestHead, tunnel: bool) -> list[str]:
-    policy, lane = exchange.policy, exchange.lane
+def _notes(exchange: Exchange, request: Http1Request, tunnel: bool) -> list[str]:
+    policy, cluster = exchange.policy, exchange.cluster
     ignored = ", ".join(exchange.counts.ignored_headers)
     notes = {
         "It is only observed: nothing is cut, and its deadline headers go on as they came.": policy.observe,
         "A tunnel is opaque, so only `connect` and silence limit it.": tunnel,
         "With no route, an RPC is taken for a stream: the limit runs to the reply's head.": (
-            not (tunnel or exchange.route.key) and exchange.route is not lane.routes.default
+            not (tunnel or exchange.route.key) and exchange.route is not cluster.routes.default
         ),
         f"Malformed, and so ignored: {ignored}.": ignored,
         "With a body (-H 'Content-Length: 1'), `upload` runs first, and is part of the forwarded budget.": (
             policy.upload_s and not request.length
         ),
         "The request that causes this call may leave it less.": (
-            lane.linked and lane.direction != INBOUND and policy.inherit and not policy.observe
+            cluster.linked and cluster.direction != INBOUND and policy.inherit and not policy.observe
         ),
     }
     return [note for note, applies in notes.items() if applies]

@@ -5,14 +5,14 @@ from math import ceil, floor, inf, log10
 
 from msgspec import Struct
 
-from sidecar.advice.overlap import Path, Sample, meetings, plainest
+from sidecar.advice.overlap import Path, meetings, plainest, sample_request
 from sidecar.config.origins import Origin, Traced
 from sidecar.config.settings import OTHER
 from sidecar.core.durations import format_duration, less_margin
-from sidecar.core.lane import LaneSettings
-from sidecar.core.policy import Policy, Stream
-from sidecar.core.route_keys import Kind, Pattern, parse_key
-from sidecar.core.routes import Route
+from sidecar.core.lifecycle.cluster_info import ClusterSettings
+from sidecar.core.routing.keys import Kind, Pattern, parse_key
+from sidecar.core.routing.policy import Policy, StreamMode
+from sidecar.core.routing.table import Route
 
 FINDING, ADVICE = "finding", "advice"
 
@@ -31,13 +31,13 @@ class _Side(Struct):
     """A route, in its config."""
 
     config: Traced
-    lane: LaneSettings
+    cluster: ClusterSettings
     route: Route
 
     def origin_of(self, key: str) -> Origin:
         """If the key has its built-in default, the route's own place."""
-        return self.config.origin_of(self.lane, self.route, key) or self.config.place_of(
-            self.lane, self.route
+        return self.config.origin_of(self.cluster, self.route, key) or self.config.place_of(
+            self.cluster, self.route
         )
 
 
@@ -67,9 +67,9 @@ def remarks_on(config: Traced, configs: Sequence[Traced]) -> list[Remark]:
     """About the calls that this config lists."""
     outbound = config.settings.outbound
     remarks: list[Remark] = []
-    for lane in outbound.dependencies.values() if outbound else ():
-        for owner in owners_of(lane.name, configs):
-            remarks += _against_owner(config, lane, owner)
+    for cluster in outbound.dependencies.values() if outbound else ():
+        for owner in owners_of(cluster.name, configs):
+            remarks += _against_owner(config, cluster, owner)
     remarks += _against_parents(config)
     return sorted(remarks, key=lambda remark: (len(remark.place), remark.place))  # by line
 
@@ -77,11 +77,11 @@ def remarks_on(config: Traced, configs: Sequence[Traced]) -> list[Remark]:
 # A call against the service that answers it
 
 
-def _against_owner(config: Traced, lane: LaneSettings, owner: Traced) -> Iterator[Remark]:
+def _against_owner(config: Traced, cluster: ClusterSettings, owner: Traced) -> Iterator[Remark]:
     inbound = owner.settings.inbound
     assert inbound is not None
-    for call, reached in _reached(lane, inbound).items():
-        caller = _Side(config, lane, call)
+    for call, reached in _reached(cluster, inbound).items():
+        caller = _Side(config, cluster, call)
         clashes = [
             clash
             for own, same_operation in reached.items()
@@ -94,21 +94,22 @@ def _against_owner(config: Traced, lane: LaneSettings, owner: Traced) -> Iterato
             yield _describe(caller, worst, len(others))
 
 
-def _reached(lane: LaneSettings, inbound: LaneSettings) -> dict[Route, dict[Route, bool]]:
+def _reached(cluster: ClusterSettings, inbound: ClusterSettings) -> dict[Route, dict[Route, bool]]:
     """For each listed call, the owner's routes that it can reach, and whether each is the same operation."""
     calls, owns = (
-        {parse_key(route.key): route for route in each.routes.routes if route.key} for each in (lane, inbound)
+        {parse_key(route.key): route for route in each.routes.routes if route.key}
+        for each in (cluster, inbound)
     )
     reached: dict[Route, dict[Route, bool]] = {route: {} for route in calls.values()}
     for call, own, path in meetings(list(calls), list(owns)):
-        request = Sample(path, call, own)
-        if lane.routes.match(request) is calls[call] and inbound.routes.match(request) is owns[own]:
+        request = sample_request(path, call, own)
+        if cluster.routes.match(request) is calls[call] and inbound.routes.match(request) is owns[own]:
             found = reached[calls[call]]
             found[owns[own]] = found.get(owns[own], False) or _is_same_operation(call, own, path)
     for call, route in calls.items():
         # A call that meets one of the owner's operations is not also judged by those that do not exist.
-        request = Sample(tuple(map(plainest, call.segments)), call)
-        if not any(reached[route].values()) and lane.routes.match(request) is route:
+        request = sample_request(tuple(map(plainest, call.segments)), call)
+        if not any(reached[route].values()) and cluster.routes.match(request) is route:
             reached[route][inbound.routes.match(request)] = True
     return reached
 
@@ -139,7 +140,7 @@ def _clashes(caller: _Side, owner: _Side, same_operation: bool) -> Iterator[_Cla
             )
         )
     if own.stream_s != inf:
-        streams = call.stream is Stream.ALWAYS
+        streams = call.stream is StreamMode.ALWAYS
         pairs.append(
             (
                 "stream",
@@ -157,7 +158,7 @@ def _clashes(caller: _Side, owner: _Side, same_operation: bool) -> Iterator[_Cla
 
 
 def _describe(caller: _Side, clash: _Clash, others: int) -> Remark:
-    name, own, margin_s = caller.lane.name, clash.owner.route, caller.route.policy.margin_s
+    name, own, margin_s = caller.cluster.name, clash.owner.route, caller.route.policy.margin_s
     wait, limit = format_duration(clash.wait_s), format_duration(clash.limit_s)
     enough = format_duration(_round_up(clash.limit_s + max(clash.limit_s / 10, 2 * margin_s)))
     kind, why = "limit_never_fires", "so that limit can never fire"
@@ -188,7 +189,7 @@ def _describe(caller: _Side, clash: _Clash, others: int) -> Remark:
 
 
 def _whole_s(policy: Policy) -> float:
-    body_s = policy.stream_s if policy.stream is Stream.ALWAYS else 0.0
+    body_s = policy.stream_s if policy.stream is StreamMode.ALWAYS else 0.0
     return (policy.upload_s or 0.0) + policy.timeout_s + body_s + (policy.detached_s or 0.0)
 
 
@@ -201,21 +202,21 @@ def _against_parents(config: Traced) -> Iterator[Remark]:
         return
     longest = max(parents, key=lambda parent: _whole_s(parent.route.policy))
     longest_s, seen = _whole_s(longest.route.policy), set()
-    for lane in reversed(
-        config.settings.lanes[1:]
+    for cluster in reversed(
+        config.settings.clusters[1:]
     ):  # the outermost first, so that a shared limit is named once
-        for route in reversed(lane.routes.routes):
+        for route in reversed(cluster.routes.routes):
             if route.policy.timeout_s < longest_s or route.policy.detached_s:
                 continue
-            stated = config.origin_of(lane, route, "timeout")
+            stated = config.origin_of(cluster, route, "timeout")
             if stated in seen or (stated and not stated.known):
                 continue
             seen.add(stated)
-            call = "a call" if lane.name == OTHER else f"{route.key or 'a call'} to {lane.name}"
+            call = "a call" if cluster.name == OTHER else f"{route.key or 'a call'} to {cluster.name}"
             yield Remark(
                 level=ADVICE,
                 kind="outlasts_every_parent",
-                place=(stated or config.place_of(lane, route)).place,
+                place=(stated or config.place_of(cluster, route)).place,
                 message=f"{call} may take {format_duration(route.policy.timeout_s)}",
                 other_place=longest.origin_of("timeout").place,
                 other_message=f"no request to {service} has more than {format_duration(longest_s)}, "

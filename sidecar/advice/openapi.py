@@ -14,7 +14,7 @@ from sidecar.advice.tree import dig, fields_of, items_of, text_of
 from sidecar.config.document import compose_all
 from sidecar.config.errors import ConfigError, Mistakes
 from sidecar.config.values import read_limit
-from sidecar.core.route_keys import Pattern, parse_key
+from sidecar.core.routing.keys import Pattern, parse_key
 
 LIMIT_KEY = "x-timeout"
 MOST_REFERENCES = 20  # in a row

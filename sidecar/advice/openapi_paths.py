@@ -3,7 +3,7 @@
 import re
 from urllib.parse import quote
 
-from sidecar.core.route_keys import parse_key
+from sidecar.core.routing.keys import parse_key
 
 # Google's {name=shelves/*/books/*}, as gRPC transcoding writes it.
 _BINDING = re.compile(r"\{([^{}=]*)=([^{}]*)\}")

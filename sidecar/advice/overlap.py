@@ -6,7 +6,8 @@ It only proposes them. The real route tables then say which route each would get
 from collections.abc import Iterator, Sequence
 from urllib.parse import quote_from_bytes
 
-from sidecar.core.route_keys import Kind, Pattern, Segment
+from sidecar.core.message.request import Request, SampleRequest
+from sidecar.core.routing.keys import Kind, Pattern, Segment
 
 ANYTHING = b"~any~"  # a segment, and a method, that no route names
 
@@ -15,25 +16,16 @@ _REST = Segment(Kind.REST)
 Path = tuple[bytes, ...]
 
 
-class Sample:
-    """A request that fits every one of some patterns, if any can."""
-
-    request_id = b""
-    link: bytes | None = None
-    is_rpc = False
-
-    def __init__(self, path: Path, *patterns: Pattern) -> None:
-        methods = {pattern.method for pattern in patterns if pattern.method}
-        self.method = b"HEAD" if b"HEAD" in methods else min(methods, default=ANYTHING)
-        wanted = {condition for pattern in patterns for condition in pattern.query}
-        query = "&".join(
-            f"{quote_from_bytes(name)}={quote_from_bytes(value or b'')}" for name, value in wanted
-        )
-        self.target = b"/%s?%s" % (b"/".join(path), query.encode())
-        self._headers = [header for pattern in patterns for header in pattern.headers]
-
-    def values(self, name: bytes) -> list[bytes]:
-        return [value for sent_name, value in self._headers if sent_name == name]
+def sample_request(path: Path, *patterns: Pattern) -> Request:
+    """One that fits all these patterns, if any can."""
+    methods = {pattern.method for pattern in patterns if pattern.method}
+    wanted = {condition for pattern in patterns for condition in pattern.query}
+    query = "&".join(f"{quote_from_bytes(name)}={quote_from_bytes(value or b'')}" for name, value in wanted)
+    return SampleRequest(
+        b"HEAD" if b"HEAD" in methods else min(methods, default=ANYTHING),
+        b"/%s?%s" % (b"/".join(path), query.encode()),
+        [header for pattern in patterns for header in pattern.headers],
+    )
 
 
 def _conflict(one: Pattern, other: Pattern) -> bool:

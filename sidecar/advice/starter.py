@@ -7,7 +7,7 @@ from sidecar.config.settings import ADMIN_PORT, LISTEN_PORT, OUTBOUND_PORT
 from sidecar.config.values import LONGEST_NAME
 from sidecar.config.written import as_yaml
 from sidecar.core.durations import format_duration
-from sidecar.core.policy import Policy
+from sidecar.core.routing.policy import Policy
 
 USUAL_PORT = 8000
 COMMENT_AT = 33

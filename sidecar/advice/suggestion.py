@@ -10,8 +10,8 @@ from msgspec import Struct
 from sidecar.advice.tail import Durations, least_bucket, likely_bucket, samples_needed
 from sidecar.config.written import CUSTOM_CAP, as_yaml
 from sidecar.core.durations import format_duration
-from sidecar.core.lane import INBOUND
-from sidecar.core.status import RouteStatus, Status
+from sidecar.core.lifecycle.cluster_info import INBOUND
+from sidecar.core.stats.status import RouteStatus, Status
 
 TOLERANCE = 0.1
 FIRM_TAIL = 5  # with fewer samples than this beyond it, a percentile swings from one day to the next
@@ -55,12 +55,12 @@ def suggest(pods: Sequence[Status], wishes: Wishes) -> list[Suggestion]:
     for route in newest.routes:
         limits.setdefault(route.series, set()).add(route.timeout_ms)
     return [
-        _judge(route, measured[route.series], newest.bounds_ms, wishes, len(limits[route.series]) > 1)
+        _validator(route, measured[route.series], newest.bounds_ms, wishes, len(limits[route.series]) > 1)
         for route in newest.routes
     ]
 
 
-def _judge(
+def _validator(
     route: RouteStatus, counts: list[RouteStatus], bounds_ms: list[float], wishes: Wishes, shared: bool
 ) -> Suggestion:
     durations = Durations(Counter(), Counter())
@@ -164,7 +164,7 @@ def as_config(suggestions: Sequence[Suggestion]) -> Iterator[str]:
     """Pasting loses nothing: a route with no suggestion keeps its limit, and each its other keys."""
     in_outbound = False
     for (direction, upstream), grouped in groupby(suggestions, lambda each: (each.direction, each.upstream)):
-        *routes, default = lane = list(grouped)
+        *routes, default = cluster = list(grouped)
         indent = "" if direction == INBOUND else " " * 6
         if direction == INBOUND or routes:
             if direction != INBOUND:
@@ -181,7 +181,7 @@ def as_config(suggestions: Sequence[Suggestion]) -> Iterator[str]:
             # Not written as a key, since it also limits operations that have yet to be seen.
             whose = "requests" if direction == INBOUND else f"calls to {as_yaml(upstream)}"
             fits = f"`timeout: {_duration(default.suggested_ms)}` would do: " if default.suggested_ms else ""
-            yield f"{indent if len(lane) > 1 else ''}# For {whose} with no route, {fits}{default.comment}"
+            yield f"{indent if len(cluster) > 1 else ''}# For {whose} with no route, {fits}{default.comment}"
 
 
 def _by_path(suggestion: Suggestion) -> tuple[str, str]:

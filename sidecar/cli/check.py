@@ -119,8 +119,8 @@ def _unchecked(config: Traced, configs: list[Traced]) -> Iterator[str]:
         yield f"{' > '.join(path)}: the manifest does not show the value of {variable}"
     outbound = config.settings.outbound
     services = [other.settings.service for other in configs if other is not config]
-    for name, lane in outbound.dependencies.items() if outbound else ():
-        if lane.routes.routes[:-1] and not owners_of(name, configs):
+    for name, cluster in outbound.dependencies.items() if outbound else ():
+        if cluster.routes.routes[:-1] and not owners_of(name, configs):
             close = "".join(f" (is it {service}?)" for service in get_close_matches(name, services, n=1))
             yield f"the calls to {name}: no config given has `service: {name}`{close}"
 
@@ -129,12 +129,12 @@ def _summary(report: _Report, config: Traced, quiet: bool) -> Iterator[str]:
     count = len(report.findings)
     verdict = paint(f"{count} finding{'s' * (count > 1)}", RED) if count else paint("ok", GREEN)
     yield f"{paint(report.name, BOLD)}: {verdict}"
-    for lane in () if quiet else config.settings.lanes:
-        *routes, default = lane.routes.routes
-        endpoint = lane.upstream.endpoint
-        yield f"  {lane.direction}: {lane.name}{f' at {endpoint}' if endpoint != NOWHERE else ''}"
+    for cluster in () if quiet else config.settings.clusters:
+        *routes, default = cluster.routes.routes
+        endpoint = cluster.upstream.endpoint
+        yield f"  {cluster.direction}: {cluster.name}{f' at {endpoint}' if endpoint != NOWHERE else ''}"
         for route in [*sorted(routes, key=lambda route: route.key), default]:
-            origin = config.origin_of(lane, route, "timeout") if config.unknown else None
+            origin = config.origin_of(cluster, route, "timeout") if config.unknown else None
             limit = "?" if origin and not origin.known else format_duration(route.policy.timeout_s)
             observed = paint("  (observed)", DIM) if route.policy.observe else ""
             yield f"  {limit:>7}  {route.key or 'any other request'}{observed}"

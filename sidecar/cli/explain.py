@@ -11,8 +11,8 @@ from sidecar.cli.main import CommandError
 from sidecar.config.source import Source
 from sidecar.config.written import as_yaml
 from sidecar.core.durations import format_duration
-from sidecar.core.lane import INBOUND
-from sidecar.core.route_keys import HEADER_NAME
+from sidecar.core.lifecycle.cluster_info import INBOUND
+from sidecar.core.routing.keys import HEADER_NAME
 
 _SOURCES = {
     "route": "the route's own",

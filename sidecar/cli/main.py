@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -86,8 +87,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # as a config must be
     arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv))
-    if arguments.command not in _SERVERS:
-        gc.disable()  # a short life needs none, and on a large file it doubles the time
+    if arguments.command in _SERVERS:
+        os._exit(_execute(arguments))  # an orderly exit would wait for a thread that is stuck in a lookup
+    gc.disable()  # a short life needs none, and on a large file it doubles the time
+    return _execute(arguments)
+
+
+def _execute(arguments: argparse.Namespace) -> int:
     try:
         return int(import_module(f"sidecar.cli.{arguments.command}").execute(arguments))
     except ConfigError as error:

@@ -17,7 +17,7 @@ from sidecar.cli.console import MOST_INPUT_BYTES, printable, show_json, show_yam
 from sidecar.cli.main import EXIT_FAILURE, CommandError
 from sidecar.config.settings import ADMIN_PORT
 from sidecar.config.values import read_limit
-from sidecar.core.status import Status
+from sidecar.core.stats.status import Status
 from sidecar.net.tls import client_context
 
 CONNECT_S, ANSWER_S = 5.0, 20.0

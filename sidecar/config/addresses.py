@@ -7,8 +7,8 @@ from itertools import combinations
 
 from sidecar.config.errors import KeyPath, Mistakes
 from sidecar.config.schema import DependencyKeys
-from sidecar.core.lane import LaneSettings
-from sidecar.core.policy import EVERY_ADDRESS, Address, Endpoint
+from sidecar.core.lifecycle.cluster_info import ClusterSettings
+from sidecar.core.network import EVERY_ADDRESS, Address, Endpoint
 
 LOOPBACK = "127.0.0.1"
 _WILDCARDS = (EVERY_ADDRESS, "0.0.0.0", "::")
@@ -80,24 +80,24 @@ def _aliases(host: str, upstream: Endpoint) -> Iterator[Address]:
 
 
 def hosts_of(
-    dependencies: Sequence[tuple[KeyPath, DependencyKeys, LaneSettings]], mistakes: Mistakes
+    dependencies: Sequence[tuple[KeyPath, DependencyKeys, ClusterSettings]], mistakes: Mistakes
 ) -> dict[Address, str]:
     """The dependency that each host and port names. Weakest first: its upstream, its name, its `hosts`."""
     by_upstream: dict[Address, str] = {}
     by_name: dict[Address, str] = {}
     listed: dict[Address, str] = {}
     # Of two with one upstream, the one with the longer limit gets the calls that name only the upstream.
-    for place, keys, lane in sorted(
+    for place, keys, cluster in sorted(
         dependencies, key=lambda each: (each[2].routes.default.policy.timeout_s, each[2].name)
     ):
-        upstream = lane.upstream.endpoint
+        upstream = cluster.upstream.endpoint
         if isinstance(upstream.address, Address):
-            by_upstream[upstream.address] = lane.name
+            by_upstream[upstream.address] = cluster.name
             if upstream.secure and upstream.address.port == 443:  # called as http://, to have TLS added
-                by_upstream.setdefault(Address(upstream.address.host, 80), lane.name)
-        by_name |= dict.fromkeys(_aliases(lane.name.lower(), upstream), lane.name)
+                by_upstream.setdefault(Address(upstream.address.host, 80), cluster.name)
+        by_name |= dict.fromkeys(_aliases(cluster.name.lower(), upstream), cluster.name)
         for host in filter(None, keys.hosts or ()):
             for alias in [host] if host.port else _aliases(host.host, upstream):
-                if listed.setdefault(alias, lane.name) != lane.name:
+                if listed.setdefault(alias, cluster.name) != cluster.name:
                     mistakes.add((*place, "hosts"), f"{listed[alias]} lists {host.host} too: keep one")
     return by_upstream | by_name | listed

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sidecar.config.errors import KeyPath, Mistakes
 from sidecar.config.schema import Headers, OwnHeader, ReachKeys, given
-from sidecar.core.deadline_headers import KNOWN_FORMATS, DeadlineHeaders, HeaderFormat, own_format
+from sidecar.core.message.deadline_headers import KNOWN_FORMATS, DeadlineHeaders, HeaderFormat, own_format
 
 
 def build_headers(levels: Sequence[tuple[KeyPath, ReachKeys]], mistakes: Mistakes) -> DeadlineHeaders:

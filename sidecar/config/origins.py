@@ -7,8 +7,8 @@ from msgspec import Struct
 from sidecar.config.errors import KeyPath, Mistakes
 from sidecar.config.schema import File, RouteKeys, Section, UpstreamKeys
 from sidecar.config.settings import OTHER, Settings
-from sidecar.core.lane import INBOUND, LaneSettings
-from sidecar.core.routes import Route
+from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterSettings
+from sidecar.core.routing.table import Route
 
 # A section of the file, and where it stands. A route that is only a duration has no section.
 _Level = tuple[KeyPath, Section | float | None]
@@ -34,14 +34,14 @@ class Traced:
             path, place if isinstance(place, str) else f"{self.name}:{place}", path not in self.unknown
         )
 
-    def place_of(self, lane: LaneSettings, route: Route) -> Origin:
-        """Where the route stands or, for a lane's default, the lane."""
-        return self.at(self._levels(lane, route)[0][0])
+    def place_of(self, cluster: ClusterSettings, route: Route) -> Origin:
+        """Where the route stands or, for a cluster's default, the cluster."""
+        return self.at(self._levels(cluster, route)[0][0])
 
-    def origin_of(self, lane: LaneSettings, route: Route, key: str) -> Origin | None:
+    def origin_of(self, cluster: ClusterSettings, route: Route, key: str) -> Origin | None:
         """The nearest place that gives this key. None if it has its built-in default."""
-        levels = self._levels(lane, route)
-        if key == "mode" and lane.direction != INBOUND:
+        levels = self._levels(cluster, route)
+        if key == "mode" and cluster.direction != INBOUND:
             levels.append(((), self._file))
         for place, keys in levels:
             if isinstance(keys, Section):
@@ -52,13 +52,13 @@ class Traced:
                 return self.at(place)
         return None
 
-    def _levels(self, lane: LaneSettings, route: Route) -> list[_Level]:
+    def _levels(self, cluster: ClusterSettings, route: Route) -> list[_Level]:
         """The nearest first."""
         levels: list[_Level] = [((), self._file)]
-        if lane.direction != INBOUND:
+        if cluster.direction != INBOUND:
             levels = [(("outbound",), self._file.outbound)]
-            if lane.name != OTHER:
-                levels.insert(0, self._dependencies[lane.name])
+            if cluster.name != OTHER:
+                levels.insert(0, self._dependencies[cluster.name])
         return [self._routes[levels[0][0], route.key], *levels] if route.key else levels
 
     @cached_property

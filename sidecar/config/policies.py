@@ -7,20 +7,20 @@ from msgspec import structs
 from sidecar.config.errors import KeyPath, Mistakes
 from sidecar.config.schema import CapKeys, PolicyKeys, RouteKeys, Routes, given
 from sidecar.config.values import read_header_name
-from sidecar.core.deadline_headers import X_DEADLINE_MS
 from sidecar.core.durations import LEAST_MARGIN_S
-from sidecar.core.policy import Policy, Stream
-from sidecar.core.route_keys import Pattern, parse_key
-from sidecar.core.routes import DEFAULT_LABEL, Route, RouteTable
-from sidecar.core.server_cap import ServerCap
+from sidecar.core.message.deadline_headers import X_DEADLINE_MS
+from sidecar.core.routing.keys import Pattern, parse_key
+from sidecar.core.routing.policy import Policy, StreamMode
+from sidecar.core.routing.server_cap import ServerCap
+from sidecar.core.routing.table import DEFAULT_LABEL, Route, RouteTable
 
 
 def refine(policy: Policy, keys: PolicyKeys, path: KeyPath, mistakes: Mistakes) -> Policy:
     changes = given(keys, Policy)
     if isinstance(keys.stream, float):
-        changes |= {"stream": Stream.ALWAYS, "stream_s": keys.stream}
+        changes |= {"stream": StreamMode.ALWAYS, "stream_s": keys.stream}
     elif keys.stream is not None:
-        changes |= {"stream": Stream(keys.stream), "stream_s": inf}
+        changes |= {"stream": StreamMode(keys.stream), "stream_s": inf}
     if keys.margin_s is not None:
         changes["margin_s"] = max(keys.margin_s, LEAST_MARGIN_S)
     if keys.mode is not None:
@@ -43,7 +43,7 @@ def refine(policy: Policy, keys: PolicyKeys, path: KeyPath, mistakes: Mistakes) 
 
 
 def _cap_has_no_end(policy: Policy) -> bool:
-    endless = policy.stream is Stream.ALWAYS and policy.stream_s == inf and not policy.detached_s
+    endless = policy.stream is StreamMode.ALWAYS and policy.stream_s == inf and not policy.detached_s
     return endless and policy.server_cap is not None and policy.server_cap.is_derived
 
 

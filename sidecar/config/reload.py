@@ -30,11 +30,11 @@ class Reloader:
         # A pipe, as from `--config <(…)`, can be read only once.
         self._watchable = source.path is not None and source.path.is_file()
         self._previous: Snapshot = (data, self._authorities())
-        self._judged: Snapshot | None = self._previous
+        self._loaded: Snapshot | None = self._previous
 
     def insist(self) -> None:
         """Load the file even if it has not changed."""
-        self._judged = None
+        self._loaded = None
 
     async def watch(
         self,
@@ -59,16 +59,16 @@ class Reloader:
         """A half-written file can be valid YAML, so a change counts only once two reads agree."""
         snapshot = self._snapshot()
         steady, self._previous = snapshot == self._previous, snapshot
-        if not steady or snapshot == self._judged:
+        if not steady or snapshot == self._loaded:
             return None
-        self._judged = snapshot
+        self._loaded = snapshot
         data = snapshot[0]
         if isinstance(data, list):
             raise ConfigError(data)
         settings = self._source.parse(data)
         if settings.ca_paths != self._ca_paths:
             self._ca_paths = settings.ca_paths
-            self._judged = (data, self._authorities())
+            self._loaded = (data, self._authorities())
         return settings
 
     def _snapshot(self) -> Snapshot:

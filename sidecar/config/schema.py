@@ -12,8 +12,9 @@ from msgspec import Meta, Struct
 from sidecar.config import values
 from sidecar.config.written import policy_keys
 from sidecar.core.durations import parse_duration
-from sidecar.core.policy import Address, Endpoint, Policy
-from sidecar.core.server_cap import PRESETS
+from sidecar.core.network import Address, Endpoint
+from sidecar.core.routing.policy import Policy
+from sidecar.core.routing.server_cap import PRESETS
 
 EXTENSION_PREFIX = "x-"  # top-level keys that only hold anchors
 _FORMS = "forms"

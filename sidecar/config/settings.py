@@ -14,8 +14,9 @@ from sidecar.config.headers import build_headers
 from sidecar.config.policies import build_routes, refine
 from sidecar.config.schema import DependencyKeys, File, OutboundKeys, ReachKeys, TlsKeys, UpstreamKeys, given
 from sidecar.config.values import read_name
-from sidecar.core.lane import INBOUND, OUTBOUND, LaneSettings
-from sidecar.core.policy import Address, Endpoint, Limits, Policy, Upstream
+from sidecar.core.lifecycle.cluster_info import INBOUND, OUTBOUND, ClusterSettings
+from sidecar.core.network import Address, Endpoint, Limits, Upstream
+from sidecar.core.routing.policy import Policy
 
 DEFAULT_SERVICE = "service"
 OTHER = "other"  # the label of hosts that are no listed dependency
@@ -34,14 +35,14 @@ class Drain(Struct, frozen=True, kw_only=True):
 class Outbound(Struct, frozen=True, kw_only=True):
     listen: Address
     link_by: tuple[str, ...]
-    dependencies: dict[str, LaneSettings]
+    dependencies: dict[str, ClusterSettings]
     hosts: dict[Address, str]  # the dependency that each names
-    other: LaneSettings  # its endpoint is whatever a call names
+    other: ClusterSettings  # its endpoint is whatever a call names
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     service: str
-    inbound: LaneSettings | None  # a worker has none
+    inbound: ClusterSettings | None  # a worker has none
     outbound: Outbound | None
     admin: Address
     limits: Limits
@@ -51,7 +52,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     digest: str
 
     @property
-    def lanes(self) -> list[LaneSettings]:
+    def clusters(self) -> list[ClusterSettings]:
         calls = [*self.outbound.dependencies.values(), self.outbound.other] if self.outbound else []
         return [self.inbound, *calls] if self.inbound else calls
 
@@ -66,7 +67,7 @@ def build_settings(
     is_worker = file.outbound is not None and not serves
     if not is_worker:
         builder.listeners["listen",] = listener(file.listen, LISTEN_PORT, bind)
-        inbound = builder.lane(INBOUND, service, [((), file)], Policy())
+        inbound = builder.cluster(INBOUND, service, [((), file)], Policy())
     admin = builder.listeners["admin",] = listener(file.admin, ADMIN_PORT, bind)
     outbound = None if file.outbound is None else builder.outbound(file.outbound)
     check_listeners(builder.listeners, builder.upstreams, mistakes)
@@ -96,7 +97,7 @@ class _Builder:
     def outbound(self, keys: OutboundKeys) -> Outbound:
         mistakes, place = self._mistakes, ("outbound",)
         base = Policy(timeout_s=OUTBOUND_TIMEOUT_S, observe=self._file.mode == "observe")
-        other = self.lane(OUTBOUND, OTHER, [(place, keys)], base)
+        other = self.cluster(OUTBOUND, OTHER, [(place, keys)], base)
         listen = self._listen_on_loopback(keys.listen or Address("", OUTBOUND_PORT), place)
         dependencies = []
         if len(keys.dependencies or ()) > MOST_DEPENDENCIES:
@@ -111,18 +112,18 @@ class _Builder:
                 mistakes.add(path, str(error))
             if own.listen is not None:
                 self._listen_on_loopback(own.listen, path)
-            dependencies.append((path, own, self.lane(OUTBOUND, name, [(place, keys), (path, own)], base)))
+            dependencies.append((path, own, self.cluster(OUTBOUND, name, [(place, keys), (path, own)], base)))
         return Outbound(
             listen=listen,
             link_by=tuple(keys.link_by or ()),
-            dependencies={lane.name: lane for _, _, lane in dependencies},
+            dependencies={cluster.name: cluster for _, _, cluster in dependencies},
             hosts=hosts_of(dependencies, mistakes),
             other=other,
         )
 
-    def lane(
+    def cluster(
         self, direction: str, name: str, levels: Sequence[tuple[KeyPath, ReachKeys]], policy: Policy
-    ) -> LaneSettings:
+    ) -> ClusterSettings:
         """`levels` are the sections that speak of it, the nearest last."""
         mistakes, (place, own) = self._mistakes, levels[-1]
         reach: dict[str, Any] = {"endpoint": NOWHERE}
@@ -133,7 +134,7 @@ class _Builder:
         if isinstance(own, UpstreamKeys):
             reach, routes = reach | self._endpoint(own, place), own.routes
         origins = own.cors_origins or [] if isinstance(own, File) else []
-        return LaneSettings(
+        return ClusterSettings(
             direction=direction,
             name=name,
             upstream=Upstream(**reach),

@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 import msgspec
 
 from sidecar.core.durations import parse_duration
-from sidecar.core.policy import EVERY_ADDRESS, Address, Endpoint
-from sidecar.core.route_keys import HEADER_NAME
-from sidecar.core.server_cap import PLACEHOLDERS, PRESETS
+from sidecar.core.network import EVERY_ADDRESS, Address, Endpoint
+from sidecar.core.routing.keys import HEADER_NAME
+from sidecar.core.routing.server_cap import PLACEHOLDERS, PRESETS
 
 LONGEST_NAME = 200
 LONGEST_SOCKET_PATH = 107

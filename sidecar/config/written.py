@@ -6,8 +6,8 @@ from math import inf
 import yaml
 
 from sidecar.core.durations import format_duration
-from sidecar.core.policy import Policy, Stream
-from sidecar.core.server_cap import PRESETS, ServerCap
+from sidecar.core.routing.policy import Policy, StreamMode
+from sidecar.core.routing.server_cap import PRESETS, ServerCap
 
 CUSTOM_CAP = "custom"  # its literals may be secret, so they are not repeated
 
@@ -20,7 +20,7 @@ _PRESET_CAPS = {ServerCap.of(name, {}, {}): name for name in PRESETS}
 
 def policy_keys(policy: Policy) -> dict[str, str | bool | None]:
     """None stands for a key whose default cannot be written."""
-    stream: str | bool = "auto" if policy.stream is Stream.AUTO else policy.stream is Stream.ALWAYS
+    stream: str | bool = "auto" if policy.stream is StreamMode.AUTO else policy.stream is StreamMode.ALWAYS
     return {
         "timeout": format_duration(policy.timeout_s),
         "upload": format_duration(policy.upload_s) if policy.upload_s else None,

@@ -1,1 +1,1 @@
-"""HTTP/1.1: heads, framing, and the connections of callers and upstreams."""
+"""HTTP/1.1's bytes: heads, framing and connections."""

@@ -1,22 +1,21 @@
 """Where a body ends.
 
 `feed` takes bytes as they are read, and returns those to forward and those that follow the body.
-No byte of framing is forwarded before its whole line has been judged.
+No byte of framing is forwarded before its whole line has been validated.
 """
 
 import re
 from enum import Enum, auto
 from typing import Final
 
-from sidecar.core.messages import TOKEN, BadMessage
-from sidecar.http1.heads import fault_in
+from sidecar.core.message.syntax import TOKEN, BadMessage
+from sidecar.http1.heads import FRAMING_LINE, fault_in
 
 LONGEST_CHUNK_LINE: Final = 4096
 
 _QUOTED: Final = rb'"(?:[\t !#-\[\]-~\x80-\xff]|\\[\t -~\x80-\xff])*+"'
 _EXTENSION: Final = rb"[ \t]*+;[ \t]*+%s(?:[ \t]*+=[ \t]*+(?:%s|%s))?" % (TOKEN, TOKEN, _QUOTED)
 _match_size_line: Final = re.compile(rb"([0-9A-Fa-f]{1,16})(?:%s)*[ \t]*\r\n" % _EXTENSION).match
-_FRAMING_TRAILER: Final = re.compile(rb"\n(?:content-length|transfer-encoding):", re.IGNORECASE)
 
 
 class Body:
@@ -85,7 +84,7 @@ class Chunked(Body):
         self._next = _SIZE_LINE
         self._left = 0
         self._line = b""  # a line of framing that is not yet whole
-        self._trailers = bytearray()  # from the last chunk's line on, held back until they are judged
+        self._trailers = bytearray()  # from the last chunk's line on, held back until they are validated
         self._trailer_limit = trailer_limit
         self._unwrap = unwrap
 
@@ -140,7 +139,7 @@ class Chunked(Body):
         ending = bytes(held[:end])
         if ending != b"0\r\n\r\n" and (
             ending.count(b"\n") != ending.count(b"\r\n")
-            or _FRAMING_TRAILER.search(ending)
+            or FRAMING_LINE.search(ending)
             or fault_in(ending[:-4])
         ):
             raise BadMessage("its trailers are not valid")

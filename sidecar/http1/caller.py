@@ -7,28 +7,28 @@
 - Nothing more is read while bytes are queued, so a pipeline of any length holds one read's worth.
 """
 
-import asyncio
 import socket
+from collections.abc import Callable
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from sidecar.core.causes import Cause
-from sidecar.core.exchange import Exchange
-from sidecar.core.failure import Failure, describe_crash
-from sidecar.core.messages import BadMessage
-from sidecar.http1.pool import Pool
-from sidecar.http1.proxy_form import resolve
-from sidecar.http1.relay import Relay
+from sidecar.core.failure.causes import Cause
+from sidecar.core.failure.reply import Failure, describe_crash
+from sidecar.core.lifecycle.admit import open_exchange
+from sidecar.core.message.syntax import BadMessage
+from sidecar.downstream.port import Peer
+from sidecar.http1.pool import Http1Pool, shared_pool
+from sidecar.http1.proxy_form import is_our_tunnel, resolve
+from sidecar.http1.relay import Http1Relay
 from sidecar.http1.replies import render_failure
-from sidecar.http1.request_shape import RequestHead
-from sidecar.http1.requests import HTTP2_BEGINNING, request_reader
-from sidecar.net.alarm import Alarm
-from sidecar.net.link import Link
-
-if TYPE_CHECKING:
-    from sidecar.gateway.destination import Destination
-    from sidecar.gateway.gateway import Port
+from sidecar.http1.request_shape import PLAIN
+from sidecar.http1.requests import HTTP2_BEGINNING, Http1Request, RequestParser, request_reader
+from sidecar.net.alarm import Alarm, soon
+from sidecar.net.transport import Transport
+from sidecar.upstream.connector import Connector
+from sidecar.upstream.dispatch import expire_due
+from sidecar.upstream.pool import Pool
 
 # Closing on unread bytes sends a reset, which can destroy the reply (RFC 9112, 9.6).
 LINGER_SILENCE_S: Final = 5.0
@@ -36,32 +36,41 @@ LINGER_S: Final = 30.0
 IN_FLIGHT_BYTES: Final = 14_000  # TCP sends this much at once, so a drain need not wait for it
 
 
-class CallerConnection(Link):
+# Takes over a connection that speaks HTTP/2, with the bytes that have been read.
+HandOver = Callable[[socket.socket, Peer, bytes, float], None]
+
+
+class Http1Caller(Transport):
     __slots__ = (
-        *("port", "gateway", "relay", "alarm", "queued", "_peer", "_source", "_heads"),
+        *("port", "group", "relay", "alarm", "queued", "_peer", "_hand_over", "_heads", "_parser"),
         *("_head_began_at", "_due_at", "_lingering_since_at", "_private_pool"),
     )
 
-    def __init__(self, sock: socket.socket, peer: bytes, source: str, port: "Port") -> None:
+    def __init__(self, sock: socket.socket, peer: Peer, hand_over: HandOver) -> None:
         super().__init__(sock)
-        self.port = port
-        self.gateway = gateway = port.gateway
-        self.relay: Relay | None = None
+        self.port = peer.port
+        self.group = group = peer.port.group
+        self.relay: Http1Relay | None = None
         self.alarm = Alarm(self._ring)
         self.queued = b""
         self._peer = peer
-        self._source = source
+        self._hand_over = hand_over
+        self._parser: RequestParser | None = None
         self._heads = request_reader()
         self._head_began_at: float | None = None
         self._lingering_since_at: float | None = None
-        self._private_pool: Pool | None = None
-        self._wait_until(monotonic() + gateway.limits.caller_idle_s)
+        self._private_pool: Http1Pool | None = None
+        self._wait_until(monotonic() + group.limits.caller_idle_s)
+
+    @property
+    def head_limit(self) -> int:
+        return self.group.limits.head_bytes
 
     # Events
 
     def received(self, data: bytes, now: float) -> None:
         if self.relay is not None:
-            self.relay.request_data(data, now)
+            self.relay.received(data, now)
             return
         if self._lingering_since_at is not None:
             self._due_at = min(now + LINGER_SILENCE_S, self._lingering_since_at + LINGER_S)
@@ -69,44 +78,38 @@ class CallerConnection(Link):
         if self.blocked:
             self.keep(data)
             return
-        port = self.port
-        destination, head = port.destination, None
+        head = None
         try:
-            head, data = self._heads.take(data, self.gateway.limits.head_bytes)
+            head, data = self._heads.take(data, self.head_limit)
             if head is None:
                 self._await_rest_of_head(now)
                 return
-            if port.directory is not None:
-                destination, head = resolve(head, port.directory)
-            elif self._source:
-                destination = destination.called_from(self._source)
-            request = destination.parser.parse(head, self._peer)
+            cluster, head = resolve(head, self._peer)
+            if self._parser is None or self._parser.edits is not cluster.edits:
+                self._parser = RequestParser(cluster.edits)
+            request = self._parser.parse(head, self._peer.address)
         except BadMessage as fault:
             if head == HTTP2_BEGINNING:
                 self.flush()
-                port.admit_http2(
-                    self.release(), self._peer, self._source, HTTP2_BEGINNING + b"\r\n\r\n" + data, now
-                )
+                self._hand_over(self.release(), self._peer, HTTP2_BEGINNING + b"\r\n\r\n" + data, now)
             else:
                 self._refuse_unread(Cause.BAD_REQUEST, str(fault), fault.status)
             return
-        lane, began_at = destination.lane, self._head_began_at
-        tunnels = port.tunnels(request)
-        if tunnels:
-            port.note_tunnel(destination)
-        route = lane.tunnel_route() if tunnels else lane.routes.match(request)
-        exchange = Exchange(lane, route, request, began_at or now)
-        if began_at is not None:
-            self._head_began_at = None
-            exchange.head_was_slow(now)
-        self.relay = relay = Relay(self, exchange, request, self._pool_for(request, destination), tunnels)
-        relay.start(data, now)
+        tunnel = is_our_tunnel(request, self.port)
+        if tunnel:
+            self.port.note_tunnel(cluster)
+        exchange = open_exchange(cluster.info, request, tunnel, self._head_began_at or now, now)
+        self._head_began_at = None
+        self.relay = relay = Http1Relay(
+            self, exchange, request, self._pool_for(request, cluster.connector), tunnel
+        )
+        relay.begin(data, now)
 
     def ended(self, broken: bool) -> None:
         if broken:
             self.drop()
         elif self.relay is not None:
-            self.relay.caller_ended()
+            self.relay.caller_half_closed(monotonic())
         else:
             self._linger(monotonic())
 
@@ -114,17 +117,18 @@ class CallerConnection(Link):
         self.drop()
 
     def closed(self) -> None:
-        self.gateway.callers.discard(self)
+        self.group.callers.discard(self)
         self.alarm.discard()
         if self._private_pool is not None:
             self._private_pool.close()
         if self.relay is not None:
-            self.relay.caller_lost()
+            self.relay.caller_lost(monotonic())
 
     def flow_changed(self) -> None:
         if self.relay is not None:
-            self.relay.exchange.moved(monotonic())
-            self.relay.steer()
+            now = monotonic()
+            self.relay.exchange.moved(now)
+            self.relay.update_backpressure(now)
         elif self._lingering_since_at is None:
             self._take_queued()
         elif self.at_eof and not self.blocked:
@@ -133,28 +137,26 @@ class CallerConnection(Link):
     def _ring(self) -> None:
         try:
             now = monotonic()
-            if now >= self._next_due_at():
-                # After a pause (CPU throttling), what came in time is still in the sockets.
-                if self.relay is not None and self.relay.upstream is not None:
-                    self.relay.upstream.catch_up()
+            if self.relay is not None:
+                expire_due([self.relay], self, now)
+            elif now >= self._due_at:
                 self.catch_up()
-            if self.open and now >= self._next_due_at():
-                if self.relay is not None:
-                    self.relay.expire(monotonic())
-                else:
+                if self.open and now >= self._next_due_at() and not self._is_relaying():
                     self._wait_is_over(now)
             self.alarm.ring_by(self._next_due_at())
         except Exception as error:
             self.crashed(error)
 
+    def _is_relaying(self) -> bool:
+        return self.relay is not None
+
     def _next_due_at(self) -> float:
         return self._due_at if self.relay is None else self.relay.exchange.deadline.due_at
 
     def _wait_is_over(self, now: float) -> None:
-        limits, lingering_since_at = self.gateway.limits, self._lingering_since_at
+        limits, lingering_since_at = self.group.limits, self._lingering_since_at
         if lingering_since_at is None and self._head_began_at is not None:
-            request, exchange = self.port.unreadable(self._head_began_at)
-            self._refuse(request, exchange.head_timed_out(self._due_at - self._head_began_at, now))
+            self._refuse(self.port.head_timed_out(self._due_at - self._head_began_at, self._head_began_at))
         elif not self._owes_reply:
             self.drop()
         elif lingering_since_at is not None and now < lingering_since_at + limits.caller_idle_s:
@@ -167,7 +169,7 @@ class CallerConnection(Link):
     def _await_rest_of_head(self, now: float) -> None:
         if self._head_began_at is None and self._heads.partial is not None:
             self._head_began_at = now
-            self._wait_until(now + self.gateway.limits.head_timeout_s)
+            self._wait_until(now + self.group.limits.head_timeout_s)
 
     def keep(self, data: bytes) -> None:
         self.queued += data
@@ -182,25 +184,24 @@ class CallerConnection(Link):
                 self.received(data, monotonic())
             except Exception as error:
                 self.crashed(error)
-        self._steer()
+        self._update_reading()
 
-    def _steer(self) -> None:
+    def _update_reading(self) -> None:
         if self.relay is None:
             self.read(not self.queued)
         else:
-            self.relay.steer()
+            self.relay.update_backpressure(monotonic())
 
-    def _pool_for(self, request: RequestHead, destination: "Destination") -> Pool:
-        shared, private = destination.pool, self._private_pool
-        if not request.shape.private and (private is None or private.dialer is not shared.dialer):
-            return shared
-        if private is None or private.dialer is not shared.dialer:
-            if private is not None:
-                private.close()
-            private = self._private_pool = Pool(
-                shared.dialer, shared.room, self.gateway.limits.caller_idle_s, inf
-            )
-        return private
+    def _pool_for(self, request: Http1Request, connector: Connector) -> Pool:
+        private = self._private_pool
+        if private is not None and private.dialer is connector.dialer:
+            return private
+        if not request.shape.private:
+            return shared_pool(connector)
+        if private is not None:
+            private.close()
+        self._private_pool = Http1Pool(connector, self.group.limits.caller_idle_s, inf)
+        return self._private_pool
 
     # Endings
 
@@ -209,11 +210,9 @@ class CallerConnection(Link):
         if not keep_alive or self.at_eof:
             self._linger(now, said_all=relay is not None and relay.request.is_last and not self.queued)
             return
-        self._due_at = due_at = now + self.gateway.limits.caller_idle_s
-        if due_at < self.alarm.rings_at:
-            self.alarm.ring_by(due_at)
+        self._wait_until(now + self.group.limits.caller_idle_s)
         if not self.reading:  # later, or a long pipeline of refusals would recurse
-            asyncio.get_running_loop().call_soon(self._take_queued)
+            soon(self._take_queued)
 
     def cut(self) -> None:
         self.relay = None
@@ -221,10 +220,10 @@ class CallerConnection(Link):
 
     def crashed(self, error: Exception) -> None:
         """An exception ends this caller's request, and nothing else."""
-        self.port.destination.lane.books.emit("error", describe_crash(error))
+        self.port.emit("error", describe_crash(error))
         try:
             if self.relay is not None:
-                self.relay.abort()
+                self.relay.abort(monotonic())
             else:
                 self._refuse_unread(Cause.INTERNAL_ERROR)
         except Exception:
@@ -246,7 +245,7 @@ class CallerConnection(Link):
 
     def shut_down(self) -> None:
         if self.relay is not None:
-            self.relay.shut_down()
+            self.relay.fail(Cause.SHUTDOWN, monotonic())
         elif self._owes_reply:
             self.port.note_cut()
             if self.unsent_bytes():  # otherwise the kernel may yet deliver it all
@@ -255,12 +254,10 @@ class CallerConnection(Link):
             self._refuse_unread(Cause.SHUTDOWN)
 
     def _refuse_unread(self, cause: Cause, why: str = "", status: int = 0) -> None:
-        now = monotonic()
-        request, exchange = self.port.unreadable(self._head_began_at or now)
-        self._refuse(request, exchange.fail(cause, now, why, status=status))
+        self._refuse(self.port.refuse(cause, why, self._head_began_at or monotonic(), status))
 
-    def _refuse(self, request: RequestHead, failure: Failure) -> None:
-        self.send(render_failure(failure, request, keep_alive=False))
+    def _refuse(self, failure: Failure) -> None:
+        self.send(render_failure(failure, PLAIN, keep_alive=False))
         self._linger(monotonic())
 
     def _linger(self, now: float, said_all: bool = False) -> None:
@@ -273,7 +270,7 @@ class CallerConnection(Link):
             self.queued = b""
             self.end_writing()
             self.read(True)
-            self._wait_until(now + min(LINGER_SILENCE_S, self.gateway.limits.caller_idle_s))
+            self._wait_until(now + min(LINGER_SILENCE_S, self.group.limits.caller_idle_s))
 
     def _wait_until(self, due_at: float) -> None:
         self._due_at = due_at

@@ -1,4 +1,4 @@
-"""Finds where a head ends, and has llhttp judge its fields. What is forwarded is what was judged."""
+"""Finds where a head ends, and has llhttp validate its fields. What is forwarded is what was validated."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Final
 
 import httptools
 
-from sidecar.core.messages import TOKEN, BadMessage, HeadTooLarge, other_protocol
+from sidecar.core.message.syntax import TOKEN, BadMessage, HeadTooLarge, other_protocol
 
 NOT_HTTP: Final = "it does not begin like HTTP/1.1"
 TOO_MANY_ZEROS: Final = (
@@ -16,19 +16,19 @@ TOO_MANY_ZEROS: Final = (
 _BEGINNING: Final = re.compile(TOKEN[:-1])
 _BLANK_LINE: Final = re.compile(rb"\n\r?\n")
 _LENGTH_LINE: Final = re.compile(rb"\r\ncontent-length:([^\r]*)", re.IGNORECASE)
-_FRAMING_LINE: Final = re.compile(rb"(?:content-length|transfer-encoding):", re.IGNORECASE)
-_SHED_LINE_BYTES: Final = 200
+FRAMING_LINE: Final = re.compile(rb"(?m)^(?:content-length|transfer-encoding):", re.IGNORECASE)
+_SHRUNK_LINE_BYTES: Final = 200
 _HARMLESS_CONTROLS: Final = bytes([*range(1, 9), 11, 12, *range(14, 32), 127])
 _MASK_CONTROLS: Final = bytes.maketrans(_HARMLESS_CONTROLS, b"?" * len(_HARMLESS_CONTROLS))
 
 
-def _new_judge() -> httptools.HttpResponseParser:
+def _new_validator() -> httptools.HttpResponseParser:
     parser = httptools.HttpResponseParser(None)
     parser.set_dangerous_leniencies(lenient_keep_alive=True)  # only so that it goes on after `close`
     return parser
 
 
-_judge = _new_judge()
+_validator = _new_validator()
 
 
 def fault_in(head: bytes) -> str | None:
@@ -37,11 +37,11 @@ def fault_in(head: bytes) -> str | None:
     The start line is passed off as the reason phrase of a 304. That reply has no body, so one parser
     serves every head, and llhttp's narrow views on methods and targets play no part.
     """
-    global _judge
+    global _validator
     try:
-        _judge.feed_data(b"".join((b"HTTP/1.1 304 ", head, b"\r\n\r\n")))
+        _validator.feed_data(b"".join((b"HTTP/1.1 304 ", head, b"\r\n\r\n")))
     except httptools.HttpParserError as error:
-        _judge = _new_judge()
+        _validator = _new_validator()
         return str(error)
     return None
 
@@ -58,13 +58,13 @@ def _with_one_length(head: bytes) -> bytes:
 class HeadReader:
     """Collects bytes up to the blank line, in time linear in their number."""
 
-    __slots__ = ("partial", "_start_line", "_mend", "_start_line_seen")
+    __slots__ = ("partial", "_start_line", "_normalize", "_start_line_seen")
 
-    def __init__(self, start_line: re.Pattern[bytes], mend: Callable[[bytes], bytes]) -> None:
-        """`mend` rewrites the sloppy forms that this side may send, before the head is judged."""
+    def __init__(self, start_line: re.Pattern[bytes], normalize: Callable[[bytes], bytes]) -> None:
+        """`normalize` rewrites the sloppy forms that this side may send, before validation."""
         self.partial: bytearray | None = None
         self._start_line = start_line
-        self._mend = mend
+        self._normalize = normalize
         self._start_line_seen = False
 
     def take(self, data: bytes, limit: int) -> tuple[bytes | None, bytes]:
@@ -75,12 +75,14 @@ class HeadReader:
                 return head, rest
         return self._collect(data, limit)
 
-    def shed(self, limit: int) -> None:
+    def shrink(self, limit: int) -> None:
         """If the unfinished head is above the limit, keep only its status and its framing."""
         partial = self.partial
         if partial is not None and len(partial) > limit:
-            lines = [line[:_SHED_LINE_BYTES] + line[_SHED_LINE_BYTES:][-1:] for line in partial.split(b"\n")]
-            framing = [line for line in lines[1:-1] if _FRAMING_LINE.match(line)][:2]
+            lines = [
+                line[:_SHRUNK_LINE_BYTES] + line[_SHRUNK_LINE_BYTES:][-1:] for line in partial.split(b"\n")
+            ]
+            framing = [line for line in lines[1:-1] if FRAMING_LINE.match(line)][:2]
             self.partial = bytearray(b"\n").join([lines[0], *framing, *lines[1:][-1:]])
 
     def _collect(self, data: bytes, limit: int) -> tuple[bytes | None, bytes]:
@@ -95,7 +97,7 @@ class HeadReader:
         partial += data
         if blank_line := _BLANK_LINE.search(partial, max(searched - 2, 0), limit):
             self.partial = None
-            return self.judged(bytes(partial[: blank_line.end()])), bytes(partial[blank_line.end() :])
+            return self.validated(bytes(partial[: blank_line.end()])), bytes(partial[blank_line.end() :])
         # Another protocol is told at once, and not left waiting for a blank line.
         if not self._start_line_seen:
             self._start_line_seen = partial.find(b"\n", searched, limit) >= 0
@@ -105,10 +107,10 @@ class HeadReader:
             raise HeadTooLarge(limit)
         return None, b""
 
-    def judged(self, whole: bytes) -> bytes:
+    def validated(self, whole: bytes) -> bytes:
         if not self._start_line.match(whole):
             raise BadMessage(other_protocol(whole) or NOT_HTTP)
-        whole = self._mend(whole)
+        whole = self._normalize(whole)
         if not whole.endswith(b"\r\n\r\n"):
             raise BadMessage("its lines do not all end alike")
         head = _with_one_length(whole[:-4])

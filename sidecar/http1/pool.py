@@ -1,81 +1,123 @@
-"""Keeps idle connections to one upstream."""
+"""Connections to an upstream. Each serves one request at a time, and is kept while it is idle."""
 
+import socket
 from time import monotonic
-from typing import Final
+from typing import Final, Protocol
 
-from sidecar.http1.upstream import UpstreamConnection
+from sidecar.core.permits import Permit
+from sidecar.http1.replies import reply_reader
 from sidecar.net.alarm import Alarm
-from sidecar.net.dial import Dialer
-from sidecar.net.room import Room
+from sidecar.net.tls import TlsSession
+from sidecar.net.transport import Transport
+from sidecar.upstream.connector import Connector
+from sidecar.upstream.pool import Dial, Pool
 
 SWEEP_EVERY_S: Final = 0.1
 
 
-class Pool:
-    def __init__(self, dialer: Dialer, room: Room, keepalive_s: float, age_s: float) -> None:
-        self.dialer = dialer
-        self.room = room
-        self.keepalive_s = keepalive_s
+class ConnectionUser(Protocol):
+    def received(self, data: bytes, now: float) -> None: ...
+
+    def ended(self, broken: bool) -> None: ...
+
+    def flow_changed(self) -> None: ...
+
+    def crashed(self, error: Exception) -> None: ...
+
+
+class Http1Connection(Transport):
+    __slots__ = ("pool", "user", "heads", "retire_at", "stale_at", "_permit")
+
+    def __init__(
+        self, sock: socket.socket, tls: TlsSession | None, pool: "Http1Pool", permit: Permit
+    ) -> None:
+        super().__init__(sock, tls)
+        self.pool = pool
+        self.user: ConnectionUser | None = None
+        self.heads = reply_reader()
+        self.retire_at = self.stale_at = monotonic() + pool.age_s
+        self._permit = permit
+
+    def received(self, data: bytes, now: float) -> None:
+        if self.user is None:  # nobody asked for this, so the connection is out of step
+            self.pool.evict(self)
+        else:
+            self.user.received(data, now)
+
+    def ended(self, broken: bool) -> None:
+        if self.user is None:
+            self.pool.evict(self)
+        else:
+            self.user.ended(broken)
+
+    def flow_changed(self) -> None:
+        if self.user is not None:
+            self.user.flow_changed()
+
+    def closed(self) -> None:
+        self.user = None
+        self.pool.forget(self)
+        self._permit.release()
+
+    def crashed(self, error: Exception) -> None:
+        if self.user is not None:
+            self.user.crashed(error)
+        self.drop()
+
+
+class Http1Pool(Pool):
+    def __init__(self, connector: Connector, keepalive_s: float, age_s: float) -> None:
+        super().__init__(connector.dialer, connector.quota, "http/1.1", multiplexed=False)
         self.age_s = age_s
-        self._idle: dict[UpstreamConnection, None] = {}
+        self._keepalive_s = keepalive_s
+        self._idle: dict[Http1Connection, None] = {}
         self._alarm = Alarm(self._sweep)
-        self._by_source: dict[str, Pool] = {}
 
-    def for_source(self, source: str) -> "Pool":
-        """Its twin, whose connections come from this address. It is closed along with this one."""
-        if source not in self._by_source:
-            dialer = Dialer(self.dialer.upstream, source)
-            self._by_source[source] = Pool(dialer, self.room, self.keepalive_s, self.age_s)
-        return self._by_source[source]
-
-    def take(self, now: float) -> UpstreamConnection | None:
+    def take(self, now: float) -> Transport | None:
         """The most recently used, so that the surplus of a burst grows stale and is closed."""
         while self._idle:
             connection = self._idle.popitem()[0]
             if now < connection.stale_at:
+                self.quota.idle.pop(connection, None)
                 connection.written = False
                 return connection
             connection.drop()
         return None
 
-    def give_back(self, connection: UpstreamConnection, now: float) -> None:
-        stale_at = now + self.keepalive_s
-        if stale_at > connection.retire_at:
-            stale_at = connection.retire_at
+    def open(self, sock: socket.socket, tls: TlsSession | None, permit: Permit, dial: Dial) -> Transport:
+        return Http1Connection(sock, tls, self, permit)
+
+    def has_room(self, connection: Transport) -> bool:
+        return True
+
+    def keep_if_unused(self, connection: Transport, now: float) -> None:
+        if isinstance(connection, Http1Connection) and connection.open and connection.user is None:
+            self.give_back(connection, now)
+
+    def give_back(self, connection: Http1Connection, now: float) -> None:
+        stale_at = min(now + self._keepalive_s, connection.retire_at)
         if stale_at <= now:
             connection.drop()
             return
-        if not connection.reading:
-            connection.read(True)
+        connection.read(True)
         connection.stale_at = stale_at
-        self._idle[connection] = None
-        if stale_at < self._alarm.rings_at:
-            self._alarm.ring_by(stale_at)
+        self._idle[connection] = self.quota.idle[connection] = None
+        self._alarm.ring_by(stale_at)
 
-    def evict(self, connection: UpstreamConnection) -> None:
+    def evict(self, connection: Http1Connection) -> None:
         if connection in self._idle:
             connection.drop()
 
-    def evict_oldest(self) -> bool:
-        """Return whether there was one."""
-        for connection in self._idle:
-            connection.drop()
-            return True
-        return any(pool.evict_oldest() for pool in self._by_source.values())
-
-    def forget(self, connection: UpstreamConnection) -> None:
+    def forget(self, connection: Http1Connection) -> None:
         """It has closed."""
         self._idle.pop(connection, None)
-        self.room.taken -= 1
+        self.quota.idle.pop(connection, None)
 
     def close(self) -> None:
-        """Connections that are in use close when their requests end."""
-        self.keepalive_s = 0.0
+        self._keepalive_s = 0.0
         self._alarm.discard()
         while self._idle:
             self._idle.popitem()[0].drop()
-        for pool in self._by_source.values():
-            pool.close()
 
     def _sweep(self) -> None:
         now = monotonic()
@@ -83,3 +125,9 @@ class Pool:
             connection.drop()
         if self._idle:
             self._alarm.ring_by(max(min(idle.stale_at for idle in self._idle), now + SWEEP_EVERY_S))
+
+
+def shared_pool(connector: Connector) -> Pool:
+    if connector.shared_pool is None:
+        connector.shared_pool = Http1Pool(connector, connector.upstream.keepalive_s, connector.age_s)
+    return connector.shared_pool

@@ -1,31 +1,38 @@
-"""Requests as a client sends them to a proxy, which name their destination (RFC 9112, 3.2)."""
+"""Requests as a client sends them to a proxy, which name their host (RFC 9112, 3.2)."""
 
 import re
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from sidecar.core.messages import BadMessage
-from sidecar.gateway.directory import NO_HOST
-
-if TYPE_CHECKING:
-    from sidecar.gateway.destination import Destination
-    from sidecar.gateway.directory import Directory
+from sidecar.core.message.syntax import BadMessage
+from sidecar.downstream.port import Peer, Port
+from sidecar.http1.requests import Http1Request
+from sidecar.upstream.cluster import Cluster
+from sidecar.upstream.cluster_map import NO_HOST
 
 _ABSOLUTE: Final = re.compile(rb"([^ ]++ )((?i:https?)://[^/?# ]*+)(/?)")
 _CONNECT: Final = re.compile(rb"CONNECT ([^ ]++) ")
 _HOST: Final = re.compile(rb"\r\nhost:[ \t]*+([^\s]*+)", re.IGNORECASE)
 
 
-def resolve(head: bytes, directory: "Directory") -> tuple["Destination", bytes]:
-    """Return the destination, and the head with a target that an origin server takes."""
-    destination: Destination | None
+def resolve(head: bytes, peer: Peer) -> tuple[Cluster, bytes]:
+    """Return the request's cluster, and its head with a target that an origin server takes."""
+    cluster_map = peer.port.cluster_map
+    if cluster_map is None:
+        return peer.default_cluster(), head
+    cluster: Cluster | None
     if tunnel := _CONNECT.match(head):
-        destination = directory.for_tunnel(tunnel[1])
+        cluster = cluster_map.for_tunnel(tunnel[1])
     elif absolute := _ABSOLUTE.match(head):
-        destination = directory.by_origin(absolute[2])
+        cluster = cluster_map.by_origin(absolute[2])
         head = b"".join((absolute[1], b"/", head[absolute.end() :]))
     else:
         host = _HOST.search(head)
-        destination = directory.by_host(host[1]) if host else None
-    if destination is None:
+        cluster = cluster_map.by_host(host[1]) if host else None
+    if cluster is None:
         raise BadMessage(NO_HOST)
-    return destination, head
+    return cluster, head
+
+
+def is_our_tunnel(request: Http1Request, port: Port) -> bool:
+    """Whether it is a CONNECT that is ours to answer. On any other port, that is the upstream's."""
+    return port.cluster_map is not None and request.shape.traits.connect

@@ -4,12 +4,12 @@ import re
 from collections.abc import Hashable
 from typing import Final
 
-from sidecar.core.failure import Failure, reason_phrase
-from sidecar.core.messages import ENDLESS_TYPE, BadMessage, remember
+from sidecar.core.failure.reply import Failure, reason_phrase
+from sidecar.core.message.syntax import ENDLESS_TYPE, BadMessage, remember
 from sidecar.http1.heads import TOO_MANY_ZEROS, HeadReader
 from sidecar.http1.layout import remove_plain_lines, splitter
 from sidecar.http1.reply_shape import CLOSING, STATUS_LINE, ReplyShape, reply_shape, staying
-from sidecar.http1.request_shape import Asks, RequestHead
+from sidecar.http1.request_shape import RequestTraits
 
 split_reply: Final = splitter(
     (), (), rb"content-type:[ \t]*+" + ENDLESS_TYPE, rb"content-length: 0(?![^\r])"
@@ -19,25 +19,25 @@ _FOLD: Final = re.compile(rb"\r\n[ \t]+")
 _SPACE_BEFORE_COLON: Final = re.compile(rb"(\r\n[^:\s]++)[ \t]++:")
 
 
-def _mend(head: bytes) -> bytes:
-    """A proxy is to mend these in a reply: RFC 9112, 2.2, 5.1 and 5.2."""
+def _normalize(head: bytes) -> bytes:
+    """A proxy is to normalize these in a reply: RFC 9112, 2.2, 5.1 and 5.2."""
     return _SPACE_BEFORE_COLON.sub(rb"\1:", _FOLD.sub(b" ", _LINE_BREAK.sub(b"\r\n", head)))
 
 
 def reply_reader() -> HeadReader:
-    return HeadReader(STATUS_LINE, _mend)
+    return HeadReader(STATUS_LINE, _normalize)
 
 
 _shapes: Final[dict[Hashable, ReplyShape]] = {}
 
 
-def parse_reply(head: bytes, asks: Asks) -> tuple[ReplyShape, bytes, int]:
+def parse_reply(head: bytes, traits: RequestTraits) -> tuple[ReplyShape, bytes, int]:
     """Return its shape, the head to forward without its end, and the length of its body."""
     if 0 in head:  # llhttp does not look at the reason phrase
         raise BadMessage("its status line has a NUL")
     parts = split_reply(head)
     marks = b"".join(parts[1::3])
-    key = head[:13], marks, asks
+    key = head[:13], marks, traits
     shape = _shapes.get(key) or remember(_shapes, key, marks, reply_shape(*key))
     for index in shape.dropped:
         parts[index] = b""
@@ -51,11 +51,11 @@ def parse_reply(head: bytes, asks: Asks) -> tuple[ReplyShape, bytes, int]:
         raise BadMessage(TOO_MANY_ZEROS) from None
 
 
-def render_failure(failure: Failure, request: RequestHead, keep_alive: bool) -> bytes:
-    (fields, body), asks = failure.render(request.request_id), request.shape.asks
+def render_failure(failure: Failure, traits: RequestTraits, keep_alive: bool) -> bytes:
+    fields, body = failure.render()
     fields.insert(1, (b"Content-Length", b"%d" % len(body)))
     head = b"HTTP/1.1 %d %s" % (failure.status, reason_phrase(failure.status).encode())
-    ending = staying(asks) if keep_alive else CLOSING
+    ending = staying(traits) if keep_alive else CLOSING
     return b"".join(
-        [head, *[b"\r\n%s: %s" % field for field in fields], ending, b"" if asks.head_only else body]
+        [head, *[b"\r\n%s: %s" % field for field in fields], ending, b"" if traits.head_only else body]
     )

@@ -4,18 +4,18 @@ import re
 from dataclasses import dataclass
 from typing import Final
 
-from sidecar.core.messages import BadMessage
+from sidecar.core.message.syntax import BadMessage
 from sidecar.http1.bodies import Body, Chunked, Rechunked, Sized
 from sidecar.http1.heads import NOT_HTTP
 from sidecar.http1.layout import CHUNKED, UNSTATED, Layout
-from sidecar.http1.request_shape import Asks
+from sidecar.http1.request_shape import RequestTraits
 
 STATUS_LINE: Final = re.compile(rb"HTTP/1\.([0-9]) ([1-9][0-9][0-9])(?![^ \r\n])")
 CLOSING: Final = b"\r\nConnection: close\r\n\r\n"
 
 
-def staying(asks: Asks) -> bytes:
-    return b"\r\nConnection: keep-alive\r\n\r\n" if asks.http10 else b"\r\n\r\n"
+def staying(traits: RequestTraits) -> bytes:
+    return b"\r\nConnection: keep-alive\r\n\r\n" if traits.http10 else b"\r\n\r\n"
 
 
 @dataclass
@@ -45,25 +45,25 @@ class ReplyShape:
         return Body() if self.ends_by_close else Rechunked()
 
 
-def reply_shape(beginning: bytes, marks: bytes, asks: Asks) -> ReplyShape:
+def reply_shape(beginning: bytes, marks: bytes, traits: RequestTraits) -> ReplyShape:
     line = STATUS_LINE.match(beginning)
     if line is None:
         raise BadMessage(NOT_HTTP)
     layout, http10, status = Layout(marks), line[1] == b"0", int(line[2])
-    if status == 101 and not asks.upgrade:
+    if status == 101 and not traits.upgrade:
         raise BadMessage("it switched protocols unasked")
     if status not in (101, 426):
         layout.drop(b"upgrade")
-    tunnel = status == 101 or (asks.connect and 200 <= status < 300)
-    bodiless = not tunnel and (status < 200 or status in (204, 304) or asks.head_only)  # RFC 9112, 6.3
+    tunnel = status == 101 or (traits.connect and 200 <= status < 300)
+    bodiless = not tunnel and (status < 200 or status in (204, 304) or traits.head_only)  # RFC 9112, 6.3
 
     codings = [coding for coding in layout.members(b"transfer-encoding") if coding != b"identity"]
     coded = codings not in ([], [b"chunked"])
     if (codings and b"content-length" in layout) or b"chunked" in codings[:-1]:
         raise BadMessage("its Transfer-Encoding leaves the end of its body unknown")
-    if coded and asks.http10:
+    if coded and traits.http10:
         raise BadMessage("its Transfer-Encoding is one that an HTTP/1.0 caller cannot read")
-    if asks.http10 or not codings:
+    if traits.http10 or not codings:
         layout.drop(b"transfer-encoding")
 
     reusable = b"close" not in layout.options and (
@@ -79,7 +79,7 @@ def reply_shape(beginning: bytes, marks: bytes, asks: Asks) -> ReplyShape:
         length, length_at = UNSTATED if tunnel else 0, 0
     elif not length_at:
         length = CHUNKED if codings[-1:] == [b"chunked"] else UNSTATED
-    ends_by_close = tunnel or (length < 0 and asks.http10) or (length == UNSTATED and coded)
+    ends_by_close = tunnel or (length < 0 and traits.http10) or (length == UNSTATED and coded)
     if length == UNSTATED and not ends_by_close:
         added = b"\r\nTransfer-Encoding: chunked"
 
@@ -90,7 +90,7 @@ def reply_shape(beginning: bytes, marks: bytes, asks: Asks) -> ReplyShape:
         open_ended=tunnel or b"content-type" in layout,
         reusable=reusable and length != UNSTATED,
         ends_by_close=ends_by_close,
-        staying=staying(asks),
+        staying=staying(traits),
         closing=b"\r\nConnection: Upgrade\r\n\r\n" if status == 101 else b"\r\n\r\n" if tunnel else CLOSING,
         length=length,
         length_at=length_at,

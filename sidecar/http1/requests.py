@@ -1,20 +1,17 @@
 """Reads a request's head, and makes the head that the upstream gets."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Final
 
-from sidecar.core.baggage import CONTEXT_NAME, relink
-from sidecar.core.deadline_headers import Formats, budget_fields
-from sidecar.core.dialects import RPC_TYPES
-from sidecar.core.exchange import Exchange
-from sidecar.core.messages import TOKEN, BadMessage, other_protocol, remember
-from sidecar.core.request_ids import new_request_id
-from sidecar.core.server_cap import Fields
+from sidecar.core.lifecycle.edits import AttemptEdits, HeaderEdits, edit_on_arrival
+from sidecar.core.message.dialects import RPC_TYPES
+from sidecar.core.message.request import Request
+from sidecar.core.message.syntax import TOKEN, BadMessage, other_protocol, remember
 from sidecar.http1.heads import NOT_HTTP, TOO_MANY_ZEROS, HeadReader
 from sidecar.http1.layout import remove_plain_lines, splitter
-from sidecar.http1.request_shape import RequestHead, RequestShape, Rewrites, request_shape
+from sidecar.http1.request_shape import RequestShape, request_shape
 
 # Any method and any target, such as raw UTF-8: the service decides what it accepts.
 _REQUEST_LINE: Final = re.compile(rb"(%s) ([!-~\x80-\xff]++) HTTP/1\.([0-9])(?![^\r\n])" % TOKEN)
@@ -23,75 +20,102 @@ HTTP2_BEGINNING: Final = b"PRI * HTTP/2.0"  # which has the form of a head with 
 _FIRST_LINE: Final = re.compile(rb"%s|%s\r\n" % (_REQUEST_LINE.pattern, re.escape(HTTP2_BEGINNING)))
 
 
-def _mend(head: bytes) -> bytes:
+def _normalize(head: bytes) -> bytes:
     """Bare line feeds throughout are fine. A mixture is not: a proxy before us may have seen other fields."""
     return head if b"\r" in head else head.replace(b"\n", b"\r\n")
 
 
 def request_reader() -> HeadReader:
-    return HeadReader(_FIRST_LINE, _mend)
+    return HeadReader(_FIRST_LINE, _normalize)
 
 
-@lru_cache(maxsize=1024)  # a route's budget is nearly always the same number
-def deadline_lines(formats: Formats, budget_ms: int, head_budget_ms: int) -> bytes:
-    """And the blank line that ends the head."""
-    fields = budget_fields(formats, budget_ms, head_budget_ms)
-    return b"".join([b"\r\n%s: %s" % field for field in reversed(fields)]) + b"\r\n\r\n"
+class Http1Request(Request):
+    """Its positions are those of values among the parts of its split head."""
+
+    _whole = b""  # those parts joined, if a header has been looked up
+
+    def __init__(
+        self, method: bytes, target: bytes, shape: RequestShape, length: int, parts: list[bytes]
+    ) -> None:
+        super().__init__(method, target)
+        self.is_rpc, self.expects_continue = shape.is_rpc, shape.expects_continue
+        self.shape = shape
+        self.length = length  # of the body, or CHUNKED
+        self._parts = parts
+
+    @property
+    def is_last(self) -> bool:
+        """Whether the caller has promised that nothing follows this head."""
+        shape = self.shape
+        return not (shape.keep_alive or self.length or shape.traits.upgrade or shape.traits.connect)
+
+    def values(self, name: bytes) -> list[bytes]:
+        if not self._whole:
+            self._whole = b"".join(self._parts)
+        return [value.strip(b" \t") for value in _finder(name)(self._whole)]
+
+    def value_at(self, position: int) -> bytes:
+        return self._parts[position].strip(b" \t")
+
+    def set_at(self, position: int, value: bytes) -> None:
+        self._parts[position] = b" " + value
+
+    def remove_at(self, position: int) -> None:
+        self._parts[position - 1] = self._parts[position] = b""
+
+    def append(self, name: bytes, value: bytes, unique: bool) -> None:
+        _add_line(self._parts, name, value)
+
+    def head(self, edits: AttemptEdits) -> bytes:
+        parts = self._parts.copy()
+        if edits.query:
+            end = len(self.method) + 1 + len(self.target)
+            parts[0] = parts[0][:end] + edits.query + parts[0][end:]
+        for name, value in edits.fields:
+            _add_line(parts, name, value)
+        parts.append(b"\r\n\r\n")
+        return b"".join(parts)
 
 
-def with_cap(head: bytes, target: bytes, query: bytes, fields: Fields) -> bytes:
-    end = head.index(b" ") + 1 + len(target)
-    return b"".join([head[:end], query, head[end:], *[b"\r\n%s: %s" % field for field in fields]])
+def _add_line(parts: list[bytes], name: bytes, value: bytes) -> None:
+    parts.append(b"\r\n")
+    parts.append(name)
+    parts.append(b": ")
+    parts.append(value)
 
 
-def head_to_send(request: RequestHead, exchange: Exchange, now: float) -> bytes:
-    formats, budget_ms, head_budget_ms = exchange.sending(now)
-    if formats is None:
-        return request.head + b"\r\n\r\n"
-    head = request.bare_head
-    if exchange.policy.server_cap is not None:
-        head = with_cap(head, request.target, *exchange.server_cap(now))
-    return head + deadline_lines(formats, budget_ms, head_budget_ms)
+@lru_cache(maxsize=256)
+def _finder(name: bytes) -> Callable[[bytes], list[bytes]]:
+    return re.compile(rb"\r\n(?i:%s):([^\r]*)" % re.escape(name)).findall
 
 
-@lru_cache(maxsize=64)  # many destinations mark the same fields
-def _pattern_for(names: tuple[bytes, ...], inbound: bool, linked: bool) -> re.Pattern[bytes]:
+@lru_cache(maxsize=64)  # many clusters mark the same fields
+def _splitter_for(names: tuple[bytes, ...]) -> Callable[[bytes], list[bytes]]:
     return splitter(
-        [
-            b"host",
-            b"x-request-id",
-            *names,
-            *[b"x-forwarded-for"] * inbound,
-            *[b"baggage", CONTEXT_NAME] * linked,
-        ],
+        names,
         (b"expect", b"te"),
         rb"authorization:[ \t]*(?:ntlm|negotiate)",
         rb"content-type:[ \t]*(?:%s)" % b"|".join(map(re.escape, RPC_TYPES)),
-    )
+    ).split
 
 
 class RequestParser:
-    def __init__(self, rewrites: Rewrites) -> None:
-        self._rewrites = rewrites
-        self._inbound = rewrites.inbound
-        self._linked = rewrites.linked
-        self._host = b" " + rewrites.host
-        self._shapes: dict[Hashable, RequestShape] = {}
-        self._split = _pattern_for(
-            rewrites.deadline_names + rewrites.dropped, rewrites.inbound, rewrites.linked
-        ).split
+    def __init__(self, edits: HeaderEdits) -> None:
+        self.edits = edits
+        self._split = _splitter_for(edits.names)
 
-    def parse(self, head: bytes, peer: bytes) -> RequestHead:
-        line = _match_request_line(head)
+    def parse(self, head: bytes, peer: bytes) -> Http1Request:
+        line, edits = _match_request_line(head), self.edits
         if line is None:
             raise BadMessage(other_protocol(head) or NOT_HTTP)
         method, target, minor = line.groups()
         parts = self._split(head)
         marks = b"".join(parts[1::3])
         key = method, minor, marks
-        shape = self._shapes.get(key) or remember(
-            self._shapes, key, method + marks, request_shape(method, minor, marks, self._rewrites)
-        )
+        shape = edits.shapes.get(key)
+        if not isinstance(shape, RequestShape):
+            shape = request_shape(method, minor, marks, edits)
+            remember(edits.shapes, key, method + marks, shape)
 
         for index in shape.dropped:
             parts[index] = b""
@@ -99,50 +123,10 @@ class RequestParser:
             remove_plain_lines(parts, shape.named_by_connection)
             parts[0] = parts[0].replace(b" HTTP/1." + minor, b" HTTP/1.1", 1)
             parts.append(shape.added)
-        if not self._inbound:
-            if shape.host_at:
-                parts[shape.host_at] = self._host
-        elif shape.forwarded_for_at:
-            earlier = parts[shape.forwarded_for_at].rstrip(b" \t")
-            parts[shape.forwarded_for_at] = (earlier + b", " if earlier else b" ") + peer
-        else:
-            parts += b"\r\nX-Forwarded-For: ", peer
-        if not shape.request_id_at:
-            request_id = new_request_id()
-            parts += b"\r\nX-Request-Id: ", request_id
-        elif not (request_id := parts[shape.request_id_at].strip(b" \t")):
-            request_id = new_request_id()
-            parts[shape.request_id_at] = b" " + request_id
         try:
             length = int(parts[shape.length_at]) if shape.length_at else shape.length
         except ValueError:
             raise BadMessage(TOO_MANY_ZEROS) from None
-        link = self._link(parts, shape) if self._linked else None
-        request = RequestHead(method, target, request_id, shape, length, b"".join(parts))
-        request.link = link
-        if shape.deadlines_at:
-            request.deadline_fields = []
-            for name, index in shape.deadlines_at:
-                request.deadline_fields.append((name, parts[index].strip(b" \t")))
-                parts[index - 1] = parts[index] = b""
-            request.bare_head = b"".join(parts)
+        request = Http1Request(method, target, shape, length, parts)
+        edit_on_arrival(request, edits, shape.positions, peer)
         return request
-
-    def _link(self, parts: list[bytes], shape: RequestShape) -> bytes | None:
-        baggage, context, link = relink(
-            [parts[index] for index in shape.baggage_at],
-            [parts[index] for index in shape.context_at],
-            self._inbound,
-        )
-        if baggage is not None:
-            _replace(parts, shape.baggage_at, b"\r\nbaggage: ", baggage)
-        if context is not None:
-            _replace(parts, shape.context_at, b"\r\nCorrelation-Context: ", context)
-        return link
-
-
-def _replace(parts: list[bytes], values_at: tuple[int, ...], mark: bytes, value: bytes) -> None:
-    for index in values_at:
-        parts[index - 1] = parts[index] = b""
-    if value:
-        parts += mark, value

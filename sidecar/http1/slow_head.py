@@ -1,22 +1,22 @@
 """Passes on a reply's head a line at a time, as ClickHouse sends its progress headers.
 
-The lines that decide framing wait for the end of the head, where they are judged together. The others leave
+The lines that decide framing wait for the end of the head, and are validated together. The others leave
 the reader as they are passed on, so they do not count against its limit.
 """
 
 import sys
 
-from sidecar.core.messages import BadMessage, HeadTooLarge
+from sidecar.core.message.syntax import BadMessage, HeadTooLarge
 from sidecar.http1.heads import HeadReader
 from sidecar.http1.replies import parse_reply, split_reply
-from sidecar.http1.request_shape import Asks
+from sidecar.http1.request_shape import RequestTraits
 
 
 class SlowHead:
-    def __init__(self, reader: HeadReader, asks: Asks, limit: int) -> None:
+    def __init__(self, reader: HeadReader, traits: RequestTraits, limit: int) -> None:
         self.status = 0  # once its line has been passed on
         self._reader = reader
-        self._asks = asks
+        self._traits = traits
         self._limit = limit
         self._kept = 0  # bytes of whole lines that the reader still has
 
@@ -33,8 +33,8 @@ class SlowHead:
         if end <= self._kept or partial.startswith((b" ", b"\t"), end):
             self._check_size(len(partial))
             return b""
-        head = self._reader.judged(partial[:end] + b"\r\n")
-        reply, forwarded, _ = parse_reply(head, self._asks)
+        head = self._reader.validated(partial[:end] + b"\r\n")
+        reply, forwarded, _ = parse_reply(head, self._traits)
         if reply.interim or reply.tunnel:
             self._check_size(len(partial))
             return b""

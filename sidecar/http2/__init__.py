@@ -1,1 +1,1 @@
-"""HTTP/2 and gRPC: the job of `http1`, for each stream, driving the same core."""
+"""HTTP/2's bytes: frames, flow control and connections."""

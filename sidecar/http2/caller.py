@@ -3,14 +3,13 @@
 import socket
 from math import inf
 from time import monotonic
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from sidecar.core.causes import Cause
-from sidecar.core.exchange import Exchange
-from sidecar.core.failure import describe_crash
-from sidecar.core.lane import Lane
-from sidecar.core.messages import BadMessage
-from sidecar.gateway.directory import NO_HOST
+from sidecar.core.failure.causes import Cause
+from sidecar.core.failure.reply import describe_crash
+from sidecar.core.lifecycle.admit import open_exchange
+from sidecar.core.message.syntax import BadMessage
+from sidecar.downstream.port import Peer
 from sidecar.http2.compression import Field
 from sidecar.http2.connection import Connection
 from sidecar.http2.frames import (
@@ -25,17 +24,16 @@ from sidecar.http2.frames import (
     REFUSED_STREAM,
     ConnectionFault,
 )
-from sidecar.http2.heads import Layout, judge
-from sidecar.http2.relay import Relay
-from sidecar.http2.requests import Request
+from sidecar.http2.heads import FieldLayout, validate
+from sidecar.http2.pool import Http2Pool
+from sidecar.http2.relay import Http2Relay, send_failure
+from sidecar.http2.requests import Http2Request
 from sidecar.http2.stream import Stream
-from sidecar.http2.upstream import Line
 from sidecar.net.alarm import Alarm
-from sidecar.net.dial import Dialer
-
-if TYPE_CHECKING:
-    from sidecar.gateway.destination import Destination
-    from sidecar.gateway.gateway import Port
+from sidecar.upstream.cluster import Cluster
+from sidecar.upstream.cluster_map import NO_HOST
+from sidecar.upstream.connector import Connector
+from sidecar.upstream.dispatch import Dispatcher, expire_due
 
 # Streams that the caller resets or botches cost it little. Each that ends well earns one back.
 MOST_WASTED_STREAMS: Final = 1000.0
@@ -49,16 +47,15 @@ SLOWEST_READ_BYTES_PER_S: Final = 100_000
 LONGEST_READ_S: Final = 60.0
 
 
-class CallerConnection(Connection):
-    def __init__(self, sock: socket.socket, peer: bytes, source: str, port: "Port") -> None:
-        super().__init__(sock, None, port.gateway.limits.head_bytes)
-        self.relays: dict[Relay, None] = {}
-        self.gateway = port.gateway
-        self.lines: dict[Dialer, Line] = {}
+class Http2Caller(Connection):
+    def __init__(self, sock: socket.socket, peer: Peer) -> None:
+        super().__init__(sock, None, peer.port.group.limits.head_bytes)
+        self.relays: dict[Dispatcher, None] = {}
+        self.group = peer.port.group
         self.alarm = Alarm(self._ring)
-        self._port = port
+        self._pools: dict[Connector, Http2Pool] = {}
+        self._port = peer.port
         self._peer = peer
-        self._source = source
         self._read_by_at = 0.0  # until then the caller may still be reading its replies
         self._preface = PREFACE  # what is still to come of it
         self._notice_ends_at = inf  # set only between the two GOAWAYs
@@ -66,7 +63,7 @@ class CallerConnection(Connection):
         self._lingering = False
         self._waste_allowed = MOST_WASTED_STREAMS
         self._waste_counted_at = self._idle_since_at = monotonic()
-        self._begun: list[Relay] = []
+        self._begun: list[Dispatcher] = []
         self.greet(MAX_CONCURRENT_STREAMS, MOST_STREAMS)
         self.alarm.ring_by(self._own_due_at())
 
@@ -81,10 +78,10 @@ class CallerConnection(Connection):
                 self.give_up(ConnectionFault(PROTOCOL_ERROR, "it does not begin like HTTP/2"))
             data = data[len(expected) :]
         super().received(data, now)
-        for relay in self._begun:  # only now, because a request's body usually comes in the same read
-            if not relay.caller.got_end:
-                relay.steer(now)
-        self._begun.clear()
+        if self._begun:  # only now, because a request's body usually comes in the same read
+            begun, self._begun = self._begun, []
+            for relay in begun:
+                relay.start(True, now)
         if self.head_began_at is not None:
             self.alarm.ring_by(self._own_due_at())
 
@@ -96,51 +93,57 @@ class CallerConnection(Connection):
             stream.reset(REFUSED_STREAM)  # which tells the caller that it may safely try again
             self.count_waste(now)
             return
-        destination = port.destination
         try:
-            layout = judge(fields, self.head_limit)
-            request = Request(fields, layout)
-            if port.directory is not None:
-                destination = self._destination_of(fields, layout)
-            elif self._source:
-                destination = destination.called_from(self._source)
+            layout = validate(fields, self.head_limit)
+            request = Http2Request(fields, layout)
+            cluster = self._cluster_of(fields, layout)
         except BadMessage as fault:
-            request, lane = Request(fields, None), destination.lane
-            relay = Relay(self, stream, Exchange(lane, lane.routes.default, request, now), request)
-            relay.fail(Cause.BAD_REQUEST, str(fault), status=fault.status)
+            sent = [(name, value) for name, value, _ in fields]
+            send_failure(stream, port.refuse(Cause.BAD_REQUEST, str(fault), now, fault.status, sent), False)
+            self._stream_ended(now)
             self.count_waste(now)
             return
-        request.address_to(destination, layout, self._peer)
-        lane = destination.lane
-        exchange = Exchange(lane, lane.routes.match(request), request, began_at or now)
-        if began_at is not None:
-            exchange.head_was_slow(now)
-        relay = Relay(self, stream, exchange, request)
-        if self.gateway.streams > self.gateway.connection_limit:
-            relay.fail(Cause.OVERLOADED, "too many streams are in flight")
+        request.edit(cluster.edits, self._peer.address)
+        exchange = open_exchange(cluster.info, request, False, began_at or now, now)
+        relay = Http2Relay(self, stream, exchange, request, self._pool_for(cluster.connector))
+        self.relays[relay] = None
+        self.group.streams += 1
+        if self.group.streams > self.group.connection_limit:
+            relay.fail(Cause.OVERLOADED, now, "too many streams are in flight")
         else:
             self._begun.append(relay)
-            relay.start(self._line_to(destination, lane), now)
-        if self.gateway.draining:
+            relay.begin(now)
+        if self.group.draining:
             self._give_notice()
 
-    def _destination_of(self, fields: list[Field], layout: Layout) -> "Destination":
-        directory, found = self._port.directory, None
-        if directory is not None and layout.is_request and layout.authority_at:
-            found = directory.by_host(fields[layout.authority_at[0]][1])
+    def _cluster_of(self, fields: list[Field], layout: FieldLayout) -> Cluster:
+        cluster_map, found = self._port.cluster_map, None
+        if cluster_map is None:
+            return self._peer.default_cluster()
+        if layout.is_request and layout.authority_at:
+            found = cluster_map.by_host(fields[layout.authority_at[0]][1])
         if found is None:
             raise BadMessage(NO_HOST)
         return found
 
-    def _line_to(self, destination: "Destination", lane: Lane) -> Line:
-        pool = destination.pool
-        return self.lines.get(pool.dialer) or Line(self, pool.dialer, pool.room, pool.age_s, lane.books.emit)
+    def _pool_for(self, connector: Connector) -> Http2Pool:
+        pool = self._pools.get(connector)
+        if pool is None:
+            in_use = {relay.pool for relay in self.relays}
+            self._pools = {
+                key: kept for key, kept in self._pools.items() if kept.connections or kept in in_use
+            }
+            pool = self._pools[connector] = Http2Pool(connector, self.head_limit, self._port.emit)
+        return pool
 
-    def relay_ended(self, relay: Relay, went_well: bool, now: float) -> None:
+    def relay_ended(self, relay: Dispatcher, went_well: bool, now: float) -> None:
         del self.relays[relay]
-        self.gateway.streams -= 1
+        self.group.streams -= 1
         if went_well and self._waste_allowed < MOST_WASTED_STREAMS:
             self._waste_allowed += 1.0
+        self._stream_ended(now)
+
+    def _stream_ended(self, now: float) -> None:
         if not self.relays:
             reading_s = max(self._read_by_at - now, 0.0) + self.data_bytes / SLOWEST_READ_BYTES_PER_S
             self._read_by_at, self.data_bytes = now + min(reading_s, LONGEST_READ_S), 0
@@ -152,8 +155,7 @@ class CallerConnection(Connection):
         self._waste_allowed = min(self._waste_allowed + earned, MOST_WASTED_STREAMS) - 1.0
         if self._waste_allowed < 0 and not self._leaving:
             why = "too many of its streams were reset or refused"
-            lane = self._port.destination.lane
-            lane.books.emit("goaway", {"direction": lane.direction, "detail": why})
+            self._port.emit("goaway", {"direction": self._port.cluster.info.direction, "detail": why})
             self._leave(ENHANCE_YOUR_CALM, why)
 
     def stream_closed(self) -> None:
@@ -163,7 +165,7 @@ class CallerConnection(Connection):
     # Time
 
     def _own_due_at(self) -> float:
-        limits = self.gateway.limits
+        limits = self.group.limits
         if self._lingering:
             return max(self._idle_since_at + LINGER_S, self._read_by_at)
         if self.head_began_at is not None or not self.greeted:
@@ -175,15 +177,9 @@ class CallerConnection(Connection):
     def _ring(self) -> None:
         try:
             now = monotonic()
-            due = [relay for relay in self.relays if relay.exchange.deadline.due_at <= now]
-            # After a pause (CPU throttling), what came in time is still in the sockets.
-            for line in {relay.line for relay in due if relay.line is not None}:
-                line.catch_up()
-            if due or now >= self._own_due_at():
+            expire_due(list(self.relays), self, now)
+            if now >= self._own_due_at():
                 self.catch_up()
-            for relay in due:
-                if relay in self.relays and relay.exchange.deadline.due_at <= now:
-                    relay.expire(monotonic())
             if now >= self._own_due_at():
                 self._wait_is_over()
             elif self._leaving and not (self.streams or self.relays):
@@ -197,7 +193,7 @@ class CallerConnection(Connection):
     def _wait_is_over(self) -> None:
         if self._lingering:
             now = monotonic()
-            if self._owes_reply and now < self._idle_since_at + self.gateway.limits.caller_idle_s:
+            if self._owes_reply and now < self._idle_since_at + self.group.limits.caller_idle_s:
                 self._read_by_at = now + LINGER_S
             else:
                 self.drop()
@@ -245,14 +241,13 @@ class CallerConnection(Connection):
             self.alarm.ring_by(self._idle_since_at + LINGER_S)
 
     def faulted(self, fault: ConnectionFault) -> None:
-        now = monotonic()
-        self._port.unreadable(now)[1].fail(Cause.BAD_REQUEST, now, self.fault)
+        self._port.refuse(Cause.BAD_REQUEST, self.fault, monotonic())
         self._leaving = False  # even after an orderly GOAWAY
         self._leave(fault.code, self.fault)
         self._linger()
 
     def closed(self) -> None:
-        self.gateway.callers.discard(self)
+        self.group.callers.discard(self)
         self.alarm.discard()
         self._end_relays()
 
@@ -260,12 +255,12 @@ class CallerConnection(Connection):
         if cause is Cause.CALLER_GONE:
             self.end_streams()
         for relay in list(self.relays):
-            relay.fail(cause)
-        for line in list(self.lines.values()):
-            line.close()
+            relay.fail(cause, monotonic())
+        for pool in self._pools.values():
+            pool.close()
 
     def crashed(self, error: Exception) -> None:
-        self._port.destination.lane.books.emit("error", describe_crash(error))
+        self._port.emit("error", describe_crash(error))
         self.drop()
 
     @property

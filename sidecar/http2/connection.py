@@ -9,7 +9,7 @@ import socket
 from time import monotonic
 from typing import Final
 
-from sidecar.core.messages import other_protocol
+from sidecar.core.message.syntax import other_protocol
 from sidecar.http2.compression import Compression, Field
 from sidecar.http2.frames import (
     ACK,
@@ -55,8 +55,9 @@ from sidecar.http2.frames import (
     word,
 )
 from sidecar.http2.stream import Stream
-from sidecar.net.link import Link, batch
+from sidecar.net.alarm import schedule
 from sidecar.net.tls import TlsSession
+from sidecar.net.transport import Transport, batch
 
 MOST_BACKLOG_BYTES: Final = 1024 * 1024
 # Only writing shows that the socket is full. Data alone must never fill the backlog: two peers that each
@@ -68,7 +69,7 @@ HEAD_TOLERANCE: Final = 4
 _unpack_header: Final = HEADER.unpack_from
 
 
-class Connection(Link):
+class Connection(Transport):
     def __init__(self, sock: socket.socket, tls: TlsSession | None, head_limit: int) -> None:
         super().__init__(sock, tls)
         self.head_limit = head_limit
@@ -121,6 +122,8 @@ class Connection(Link):
         frames = self._frames
         if not frames:
             batch.writers.append(self)
+            if not schedule.is_watched:
+                schedule.wake()
         frames.append(header(kind, flags, stream_id, len(payload)))
         frames.append(payload)
 
@@ -172,7 +175,7 @@ class Connection(Link):
             if stream.queued:  # to the back of the line
                 self.waiting[stream] = self.waiting.pop(stream)
             if stream.user is not None:
-                stream.user.made_progress(stream, now)
+                stream.user.made_progress(now)
 
     # Reading
 
@@ -259,7 +262,7 @@ class Connection(Link):
         elif (stream := self._stream(stream_id)) is not None:
             self._note_end(stream, flags)
             if stream.user is not None:
-                stream.user.got_fields(stream, fields, now)
+                stream.user.got_fields(fields, now)
         self.head_began_at = None
 
     def _data(self, stream_id: int, flags: int, payload: bytes, now: float) -> None:
@@ -275,7 +278,7 @@ class Connection(Link):
                 raise ConnectionFault(FLOW_CONTROL_ERROR, "it sent more than its window")
             self._note_end(stream, flags)
             if stream.user is not None:
-                stream.user.got_data(stream, data, now)
+                stream.user.got_data(data, now)
 
     def _note_end(self, stream: Stream, flags: int) -> None:
         if stream.got_end:
@@ -328,7 +331,7 @@ class Connection(Link):
         user, stream.user = stream.user, None
         stream.close()
         if user is not None:
-            user.got_reset(stream, code, now)
+            user.got_reset(code, now)
 
     def end_streams(self) -> None:
         for stream in list(self.streams.values()):

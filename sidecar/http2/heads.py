@@ -1,4 +1,4 @@
-"""Judges the fields of a head or of trailers (RFC 9113, 8.2 and 8.3), and finds the few that matter here.
+"""Validates the fields of a head or of trailers (RFC 9113, 8.2 and 8.3), and finds the few that matter here.
 
 Real traffic has few arrangements of names. Each is thought through once, and its layout is remembered.
 """
@@ -7,9 +7,8 @@ import re
 from collections.abc import Hashable
 from typing import Final
 
-from sidecar.core.baggage import CONTEXT_NAME
-from sidecar.core.dialects import read_grpc_status
-from sidecar.core.messages import BadMessage, HeadTooLarge, remember
+from sidecar.core.message.dialects import read_grpc_status
+from sidecar.core.message.syntax import BadMessage, HeadTooLarge, remember
 from sidecar.http2.compression import Field
 
 FIELD_OVERHEAD_BYTES: Final = 32  # as SETTINGS_MAX_HEADER_LIST_SIZE counts
@@ -19,15 +18,16 @@ _OF_THE_HOP: Final = (b"connection", b"keep-alive", b"proxy-connection", b"trans
 _FORBIDDEN: Final = b"\x00\r\n"
 
 
-class Layout:
+class FieldLayout:
     """Where each name stands. -1 means nowhere."""
 
     def __init__(self, names: tuple[bytes, ...]) -> None:
-        self.places: dict[bytes, list[int]] = {}
+        self.names = names
+        self.positions: dict[bytes, list[int]] = {}
         for position, name in enumerate(names):
             if not _NAME.fullmatch(name) or name in _OF_THE_HOP:
                 raise BadMessage("a field's name is not allowed in HTTP/2")
-            self.places.setdefault(name, []).append(position)
+            self.positions.setdefault(name, []).append(position)
         pseudo = [name for name in names if name.startswith(b":")]
         if tuple(pseudo) != names[: len(pseudo)] or len(set(pseudo)) < len(pseudo):
             raise BadMessage("a pseudo-field is repeated, or follows a field")
@@ -39,28 +39,18 @@ class Layout:
         self.method_at = self._first(b":method")
         self.scheme_at = self._first(b":scheme")
         self.path_at = self._first(b":path")
-        self.authority_at = self.places.get(b":authority", []) + self.places.get(b"host", [])
+        self.authority_at = self.positions.get(b":authority", []) + self.positions.get(b"host", [])
         self.type_at = self._first(b"content-type")
-        self.lengths_at = self.places.get(b"content-length", [])
+        self.lengths_at = self.positions.get(b"content-length", [])
         self.request_id_at = self._first(b"x-request-id")
-        self.forwarded_for_at = self.places.get(b"x-forwarded-for", [-1])[-1]
-        self.baggage_at = self.places.get(b"baggage", [])
-        self.context_at = self.places.get(CONTEXT_NAME, [])
+        self.expect_at = self._first(b"expect")
         self.grpc_status_at = self._first(b"grpc-status")
-        self._deadlines: dict[tuple[bytes, ...], list[int]] = {}
 
     def _first(self, name: bytes) -> int:
-        return self.places.get(name, [-1])[0]
+        return self.positions.get(name, [-1])[0]
 
-    def deadlines_at(self, names: tuple[bytes, ...]) -> list[int]:
-        """The last first, so that they can be taken out in turn."""
-        found = self._deadlines.get(names)
-        if found is None:
-            found = self._deadlines[names] = sorted(
-                [at for name in names for at in self.places.get(name, [])]
-            )
-            found.reverse()
-        return found
+    def positions_of(self, name: bytes) -> list[int]:
+        return self.positions.get(name, [])
 
     def length(self, fields: list[Field]) -> int:
         """As declared, or -1."""
@@ -74,14 +64,14 @@ class Layout:
         return int(stated)
 
 
-_layouts: Final[dict[Hashable, Layout]] = {}
+_layouts: Final[dict[Hashable, FieldLayout]] = {}
 
 
-def judge(fields: list[Field], limit: int) -> Layout:
+def validate(fields: list[Field], limit: int) -> FieldLayout:
     names = tuple([field[0] for field in fields])
     layout = _layouts.get(names)
     if layout is None:
-        layout = remember(_layouts, names, b"".join(names), Layout(names))
+        layout = remember(_layouts, names, b"".join(names), FieldLayout(names))
     values = b"".join([field[1] for field in fields])
     if layout.names_bytes + len(values) > limit:
         raise HeadTooLarge(limit)
@@ -90,16 +80,16 @@ def judge(fields: list[Field], limit: int) -> Layout:
     return layout
 
 
-def judge_trailers(fields: list[Field], limit: int, ends: bool) -> Layout:
-    layout = judge(fields, limit)
+def validate_trailers(fields: list[Field], limit: int, ends: bool) -> FieldLayout:
+    layout = validate(fields, limit)
     if not (ends and layout.is_trailers):
         raise BadMessage("its trailers are not valid")
     return layout
 
 
-def judge_reply(fields: list[Field], limit: int, ends: bool) -> tuple[Layout, int]:
+def validate_reply(fields: list[Field], limit: int, ends: bool) -> tuple[FieldLayout, int]:
     """Return its layout and its status."""
-    layout = judge(fields, limit)
+    layout = validate(fields, limit)
     stated = fields[0][1] if layout.is_reply else b""
     status = int(stated) if len(stated) == 3 and stated.isdigit() else 0
     if status < 100 or status == 101 or (ends and status < 200):
@@ -107,7 +97,7 @@ def judge_reply(fields: list[Field], limit: int, ends: bool) -> tuple[Layout, in
     return layout, status
 
 
-def grpc_status_in(fields: list[Field], layout: Layout) -> int:
+def grpc_status_in(fields: list[Field], layout: FieldLayout) -> int:
     return -1 if layout.grpc_status_at < 0 else read_grpc_status(fields[layout.grpc_status_at][1])
 
 

@@ -5,7 +5,7 @@
 - A stream is closed once both ends have ended, or either has reset it. Its connection then forgets it.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from sidecar.http2.compression import Field
 from sidecar.http2.frames import FRAME_BYTES, PING, RST_STREAM, STREAM_WINDOW, WINDOW_UPDATE, WORD
@@ -14,19 +14,14 @@ if TYPE_CHECKING:
     from sidecar.http2.connection import Connection
 
 
-class User:
-    """What a stream tells its user."""
+class StreamUser(Protocol):
+    def got_fields(self, fields: list[Field], now: float) -> None: ...
 
-    def got_fields(self, stream: "Stream", fields: list[Field], now: float) -> None:
-        raise NotImplementedError
+    def got_data(self, data: bytes, now: float) -> None: ...
 
-    def got_data(self, stream: "Stream", data: bytes, now: float) -> None:
-        raise NotImplementedError
+    def got_reset(self, code: int, now: float) -> None: ...
 
-    def got_reset(self, stream: "Stream", code: int, now: float) -> None:
-        raise NotImplementedError
-
-    def made_progress(self, stream: "Stream", now: float) -> None:
+    def made_progress(self, now: float) -> None:
         """Some of what waited has gone."""
 
 
@@ -41,7 +36,7 @@ class Stream:
     def __init__(self, connection: "Connection", stream_id: int) -> None:
         self.connection = connection
         self.id = stream_id
-        self.user: User | None = None
+        self.user: StreamUser | None = None
         self.send_window = connection.initial_window
         self.unacknowledged = 0  # bytes received, for which the peer has not got its window back
         self.got_end = self.sent_end = self.closed = False

@@ -38,6 +38,8 @@ class Schedule:
         self.next_at = inf
         self._heap: list[tuple[float, int, Alarm]] = []
         self._tickets = 0
+        self.wake: Callable[[], None] = lambda: None  # has the reactor run soon
+        self.is_watched = False  # the reactor is running
         self._sweep_at_size = LEAST_WORTH_SWEEPING
 
     def add(self, alarm: Alarm) -> None:
@@ -48,6 +50,8 @@ class Schedule:
             heapify(self._heap)
             self._sweep_at_size = 2 * len(self._heap) + LEAST_WORTH_SWEEPING
         self.next_at = self._heap[0][0]
+        if not self.is_watched:
+            self.wake()
 
     def ring_due(self, now: float) -> None:
         heap = self._heap
@@ -62,3 +66,8 @@ class Schedule:
 
 
 schedule: Final = Schedule()
+
+
+def soon(callback: Callable[[], None]) -> None:
+    """After the present turn."""
+    Alarm(callback).ring_by(0.0)

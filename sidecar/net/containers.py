@@ -3,7 +3,7 @@
 import ipaddress
 import os
 
-from sidecar.core.policy import Address
+from sidecar.core.network import Address
 
 MARKER_FILES = ("/.dockerenv", "/run/.containerenv")  # Docker's and Podman's
 

@@ -11,8 +11,8 @@ from time import monotonic
 
 from aiohappyeyeballs import AddrInfoType, start_connection
 
-from sidecar.core.causes import Cause
-from sidecar.core.policy import Address, Upstream
+from sidecar.core.failure.causes import Cause
+from sidecar.core.network import Address, Upstream
 from sidecar.net.containers import refusal_hint
 from sidecar.net.listener import OUT_OF_RESOURCES
 from sidecar.net.source_address import LOCAL, SourceAddress, is_loopback

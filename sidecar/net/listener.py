@@ -5,7 +5,7 @@ import errno
 import socket
 from collections.abc import Callable
 
-from sidecar.core.policy import EVERY_ADDRESS, Address
+from sidecar.core.network import EVERY_ADDRESS, Address
 from sidecar.net import poller
 
 BACKLOG = 65535  # the kernel lowers it to net.core.somaxconn

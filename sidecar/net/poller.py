@@ -18,7 +18,7 @@ if hasattr(select, "epoll"):
 else:
     poller, READABLE, WRITABLE = _PortablePoller(), selectors.EVENT_READ, selectors.EVENT_WRITE
 
-# What to call for each descriptor that is no link.
+# What to call for each descriptor that is no transport.
 readers: dict[int, Callable[[], object]] = {}
 
 

@@ -1,4 +1,4 @@
-"""TLS to an upstream, as a filter on the bytes of a link."""
+"""TLS to an upstream, as a filter on the bytes of a transport."""
 
 import asyncio
 import socket

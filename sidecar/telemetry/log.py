@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from sidecar.core.failure import describe_crash
+from sidecar.core.failure.reply import describe_crash
 
 MOST_QUEUED_BYTES = 8 * 1024 * 1024
 GATHER_S = 0.02  # a burst of timeouts wakes the writer once

@@ -11,8 +11,8 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from sidecar import __version__
-from sidecar.core.counts import Histogram, RouteCounts
-from sidecar.core.ledger import Ledger
+from sidecar.core.lifecycle.stats_registry import StatsRegistry
+from sidecar.core.stats.counts import Histogram, RouteCounts
 
 SAMPLES_IN_A_PIECE = 40  # about a third of a millisecond
 
@@ -148,9 +148,9 @@ def _pieces_of(family: _Family, routes: Sequence[tuple[Sequence[str], RouteCount
             metric.samples.clear()
 
 
-def exposition(ledger: Ledger, facts: ProcessFacts) -> Iterator[bytes]:
+def exposition(stats: StatsRegistry, facts: ProcessFacts) -> Iterator[bytes]:
     """The caller lets the loop run between pieces."""
-    routes = list(ledger.routes.items())
+    routes = list(stats.routes.items())
     for family in _FAMILIES:
         yield from _pieces_of(family, routes)
     yield generate_latest(_Ready(_process_families(facts)))

@@ -6,7 +6,7 @@ import pytest
 
 from sidecar.advice.nesting import remarks_on
 from sidecar.config.source import Source
-from tests.support.settings import UPSTREAM, FakeRequest
+from tests.support.settings import UPSTREAM, make_request
 
 
 def load(name, text):
@@ -93,7 +93,7 @@ def test_it_agrees_with_trying_every_request(seed):
     clashes = set()
     for method, size in product(["GET", "POST", "PUT"], range(4)):
         for segments in product("abz", repeat=size):
-            request = FakeRequest(f"{method} /{'/'.join(segments)}")
+            request = make_request(f"{method} /{'/'.join(segments)}")
             call, own = ours.routes.match(request), theirs.routes.match(request)
             if call.key and call.policy.timeout_s <= own.policy.timeout_s:
                 clashes.add((caller.place_of(ours, call).place, owner.place_of(theirs, own).place))

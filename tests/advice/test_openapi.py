@@ -8,7 +8,7 @@ from fastapi import FastAPI
 from sidecar.advice.openapi import read_api
 from sidecar.advice.starter import starter
 from sidecar.config.errors import ConfigError
-from tests.support.settings import FakeRequest, parse
+from tests.support.settings import make_request, parse
 
 
 def settings_from(spec, **others):
@@ -140,7 +140,7 @@ def test_routes_stand_under_the_first_servers_path(top, key):
 )
 def test_a_path_becomes_a_route_that_its_requests_match(template, path, example):
     routes = settings_from(spec_of({template: {"post": {}}})).inbound.routes
-    assert routes.match(FakeRequest(f"POST {example}")).key == f"POST {path}"
+    assert routes.match(make_request(f"POST {example}")).key == f"POST {path}"
 
 
 def test_operations_that_look_alike_get_the_longest_limit():

@@ -11,33 +11,30 @@ import yaml
 from sidecar.admin.routes import describe_counts
 from sidecar.advice.suggestion import Wishes, as_config, suggest
 from sidecar.config.errors import ConfigError
-from sidecar.core.counts import FINE_BOUNDS
-from sidecar.core.exchange import Exchange
-from sidecar.core.status import ConfigStatus, Status
-from tests.support.settings import UPSTREAM, FakeRequest, make_lanes, parse
+from sidecar.core.stats.counts import FINE_BOUNDS
+from sidecar.core.stats.status import ConfigStatus, Status
+from tests.support.lives import Life
+from tests.support.settings import UPSTREAM, make_clusters, make_request, parse
 
 
 class Pod:
     def __init__(self, config):
-        self.lanes = make_lanes(config, [])
+        self.clusters = make_clusters(config, [])
 
     def serve(self, took_s, status=200, grpc_status=-1, budget_ms=None, line="GET /a", upstream="orders"):
-        lane, request = self.lanes[upstream], FakeRequest(line)
-        exchange = Exchange(lane, lane.routes.match(request), request, 0.0)
-        exchange.admit(budget_ms and [(b"x-deadline-ms", b"%d" % budget_ms)], 0.0)
-        exchange.sending(0.0)
+        exchange = Life(self.clusters[upstream], make_request(line), 0.0, budget_ms and b"%d" % budget_ms)
+        exchange.send(0.0)
         if took_s > exchange.deadline.due_at and exchange.expire(exchange.deadline.due_at):
-            if took_s <= exchange.aftermath.due_at:
-                exchange.aftermath.reply_began(status, took_s)
-                exchange.aftermath.replied(took_s)
+            if took_s <= exchange.late.due_at:
+                exchange.late.reply_began(status, took_s)
+                exchange.late.replied(took_s)
             else:
-                exchange.aftermath.abandon("grace", exchange.aftermath.due_at)
+                exchange.late.abandon("grace", exchange.late.due_at)
             return
         if took_s == inf:
             return
         exchange.reply_began(False, took_s)
-        exchange.status, exchange.grpc_status = status, grpc_status
-        exchange.finish(took_s)
+        exchange.finish(took_s, status, grpc_status)
 
     def serve_all(self, durations, **options):
         for took_s in durations:
@@ -59,7 +56,7 @@ class Pod:
             local=True,
             config=config,
             bounds_ms=[round(bound * 1000, 2) for bound in FINE_BOUNDS[:-1]],
-            routes=list(describe_counts(list(self.lanes.values()))),
+            routes=list(describe_counts(list(self.clusters.values()))),
         )
 
 

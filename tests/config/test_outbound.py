@@ -3,7 +3,7 @@
 import pytest
 
 from sidecar.config.errors import ConfigError
-from sidecar.core.policy import Address
+from sidecar.core.network import Address
 from tests.support.settings import UPSTREAM, parse
 
 
@@ -56,7 +56,7 @@ def test_which_host_and_port_names_which_dependency():
 
 def test_a_service_may_call_itself_through_its_own_sidecar():
     settings = parse(UPSTREAM + "outbound: {dependencies: {me: {upstream: 'http://127.0.0.1:8800'}}}")
-    assert [lane.name for lane in settings.lanes] == ["service", "me", "other"]
+    assert [cluster.name for cluster in settings.clusters] == ["service", "me", "other"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ from msgspec import structs
 
 from sidecar.config.schema import json_schema
 from sidecar.config.source import Source
-from sidecar.core.policy import Address, Endpoint, Policy, Stream
+from sidecar.core.network import Address, Endpoint
+from sidecar.core.routing.policy import Policy, StreamMode
 from tests.support.settings import UPSTREAM, parse
 
 ROOT = Path(__file__).parents[2]
@@ -83,10 +84,10 @@ VARIANTS = {
 
 
 def meaning(settings):
-    lane = settings.inbound
+    cluster = settings.inbound
     inbound = SimpleNamespace(
-        routes={route.label: route.policy for route in lane.routes.routes},
-        others=(lane.name, lane.upstream, lane.listen, lane.deadline_headers.names),
+        routes={route.label: route.policy for route in cluster.routes.routes},
+        others=(cluster.name, cluster.upstream, cluster.listen, cluster.deadline_headers.names),
     )
     return structs.replace(settings, inbound=inbound, digest="")
 
@@ -96,7 +97,7 @@ def test_a_clean_file():
     assert (settings.service, settings.access_log, settings.limits.watches) == ("orders", True, 3_600_000)
     assert settings.inbound.routes == {
         "GET /orders/{id}": Policy(timeout_s=0.8, timeout_source="route"),
-        "/exports/*": Policy(timeout_s=3600, stream=Stream.ALWAYS, inherit=False, timeout_source="route"),
+        "/exports/*": Policy(timeout_s=3600, stream=StreamMode.ALWAYS, inherit=False, timeout_source="route"),
         "default": Policy(timeout_s=30),
     }
 
@@ -110,7 +111,7 @@ def test_the_nearest_policy_key_wins():
     settings = parse(UPSTREAM + "timeout: 5s\nstream: 1m\ngrace: 1s\nroutes: {/a: {stream: auto, grace: 0s}}")
     route, default = (route.policy for route in settings.inbound.routes.routes)
     assert route == Policy(timeout_s=5, grace_s=0)
-    assert default == Policy(timeout_s=5, grace_s=1, stream=Stream.ALWAYS, stream_s=60)
+    assert default == Policy(timeout_s=5, grace_s=1, stream=StreamMode.ALWAYS, stream_s=60)
 
 
 def test_flag_over_environment_over_file():

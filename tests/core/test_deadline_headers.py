@@ -2,8 +2,8 @@ from math import inf
 
 import pytest
 
-from sidecar.core.deadline_headers import KNOWN_FORMATS, DeadlineHeaders, own_format
 from sidecar.core.durations import LONGEST_S
+from sidecar.core.message.deadline_headers import KNOWN_FORMATS, DeadlineHeaders, own_format
 
 OURS, GRPC, CONNECT, ENVOY = KNOWN_FORMATS
 MALFORMED = None

@@ -5,9 +5,10 @@ from math import inf
 
 import pytest
 
-from sidecar.core.causes import Cause
-from sidecar.core.exchange import DIALING, ENDED, Exchange
-from tests.support.settings import FakeRequest, make_lane
+from sidecar.core.failure.causes import Cause
+from sidecar.core.lifecycle.exchange import DIALING, ENDED
+from tests.support.lives import Life
+from tests.support.settings import make_cluster, make_request
 
 EPOCH = 12345.678
 
@@ -17,7 +18,7 @@ def at(ms):
 
 
 EVENTS = {
-    "body": lambda exchange, now: exchange.upload_began(),
+    "body": lambda exchange, now: exchange.deadline.upload_began(),
     "slow_head": lambda exchange, now: exchange.head_was_slow(now),
     "dial": lambda exchange, now: exchange.dialing(now),
     "send": lambda exchange, now: exchange.sending(now),
@@ -27,22 +28,19 @@ EVENTS = {
     "head": lambda exchange, now: exchange.reply_began(False, now),
     "events": lambda exchange, now: exchange.reply_began(True, now),
     "moved": lambda exchange, now: exchange.moved(now),
-    "hang_up": lambda exchange, now: exchange.caller_hung_up(now),
+    "hang_up": lambda exchange, now: exchange.hang_up(now),
 }
 
 
 class World:
     def __init__(self, keys="", top="connect: 5s"):
         self.log = []
-        self.lane = make_lane(f"{top}\nroutes:\n  /x: {{timeout: 1s, {keys}}}", self.log)
-        self.counts = self.lane.routes.routes[0].counts
+        self.cluster = make_cluster(f"{top}\nroutes:\n  /x: {{timeout: 1s, {keys}}}", self.log)
+        self.counts = self.cluster.routes.routes[0].counts
 
     def live(self, script="", budget=None, line="GET /x"):
         """A script is events with their instants. None of them may find the exchange already due."""
-        request = FakeRequest(line)
-        exchange = Exchange(self.lane, self.lane.routes.match(request), request, at(0))
-        if budget is not None:
-            assert exchange.inherit([(b"x-deadline-ms", b"%g" % budget)], at(0))
+        exchange = Life(self.cluster, make_request(line), at(0), None if budget is None else b"%g" % budget)
         for step in script.split():
             event, _, ms = step.partition("@")
             assert at(float(ms or 0)) < exchange.deadline.due_at, f"it was due before {step}"
@@ -153,7 +151,7 @@ def test_a_request_with_no_route_has_the_default_limit():
     ],
 )
 def test_the_forwarded_budget(keys, budget, script, sent_ms, forwarded):
-    _, budget_ms, _ = World(keys).live(script, budget).sending(at(sent_ms))
+    budget_ms = World(keys).live(script, budget).send(at(sent_ms)).budget_ms
     assert (budget_ms or None) == forwarded
 
 
@@ -225,20 +223,6 @@ def test_a_failure_says_whether_a_retry_is_safe(keys, line, script, cause, expec
 
 
 @pytest.mark.parametrize(
-    ("line", "script", "written", "ms", "resent"),
-    [
-        ("GET /x", "send", True, 5, True),
-        ("POST /x", "send", True, 5, False),
-        ("POST /x", "send", False, 5, True),
-        ("GET /x", "send", True, 1000, False),
-        ("GET /x", "send hang_up", True, 5, False),
-    ],
-)
-def test_when_a_request_may_be_sent_again(line, script, written, ms, resent):
-    assert World().live(script, line=line).may_resend(written, at(ms)) is resent
-
-
-@pytest.mark.parametrize(
     ("other", "own", "state"),
     [
         ("send head@5", "", "reporting"),
@@ -268,9 +252,9 @@ def test_a_late_reply_is_a_sign_of_life(late_ms, silent_ms, state):
     world = World()
     slow = world.live("send")
     slow.expire(at(1000))
-    slow.aftermath.reply_began(200, at(1000 + late_ms))
+    slow.late.reply_began(200, at(1000 + late_ms))
     began_at = at(1001 + late_ms + silent_ms)
-    exchanges = [Exchange(world.lane, slow.route, slow.request, began_at) for _ in range(2)]
+    exchanges = [Life(world.cluster, make_request(), began_at) for _ in range(2)]
     for exchange in exchanges:
         exchange.sending(began_at)
     assert exchanges[0].expire(began_at + 1).problem.upstream_state == state
@@ -286,9 +270,9 @@ def test_a_late_reply_is_counted_with_its_status_and_lateness():
     world = World("grace: 2s")
     exchange = world.live("send")
     exchange.expire(at(1001))
-    assert exchange.aftermath.due_at == pytest.approx(at(3001))
-    exchange.aftermath.reply_began(201, at(1400))
-    exchange.aftermath.replied(at(1400))
+    assert exchange.late.due_at == pytest.approx(at(3001))
+    exchange.late.reply_began(201, at(1400))
+    exchange.late.replied(at(1400))
     assert (world.counts.late_replies, world.counts.lateness.total) == ({201: 1}, pytest.approx(0.4))
     assert (world.log[-1]["event"], world.log[-1]["status"], world.log[-1]["late_ms"]) == (
         "late_reply",
@@ -301,11 +285,11 @@ def test_observe_counts_once_and_changes_nothing():
     world = World("mode: observe")
     exchange = world.live(budget=0)
     assert exchange.expire(at(0)) is None
-    assert exchange.sending(at(1))[0] is None
+    assert exchange.send(at(1)).fields == []
     exchange.reply_began(True, at(5000))
     assert exchange.deadline.due_at == inf
     assert world.counts.timeouts == {("deadline_expired", "caller", "observe"): 1}
-    exchange.caller_hung_up(at(6000))
+    exchange.hang_up(at(6000))
     assert verdict(exchange)[:2] == (11_000, "caller_gone")
 
 
@@ -317,8 +301,7 @@ def test_durations_and_shares_of_the_limit_fall_in_their_buckets():
         ("send events@300", 60_000, 200),
     ]:
         exchange = world.live(script)
-        exchange.status = status
-        exchange.finish(at(ms))
+        exchange.finish(at(ms), status)
     filled = [
         {bound: count for bound, count in zip(histogram.bounds, histogram.buckets, strict=True) if count}
         for histogram in (world.counts.duration, world.counts.budget_used)
@@ -351,21 +334,21 @@ def test_in_any_order_of_events_a_request_ends_once_and_never_early(seed):
                     Cause.CONNECTION_REFUSED if exchange.phase == DIALING else Cause.BAD_REQUEST, now
                 )
                 break
-            EVENTS.get(step, Exchange.finish)(exchange, now)
+            EVENTS.get(step, Life.finish)(exchange, now)
         assert exchange.phase == ENDED
-        aftermath = exchange.aftermath
+        late_outcome = exchange.late
         for late in rng.choices(
-            [True, False], k=3 * bool(aftermath)
+            [True, False], k=3 * bool(late_outcome)
         ):  # the reply, the timer and the cap race
             if late:
-                aftermath.reply_began(200, now)
-                aftermath.replied(now)
+                late_outcome.reply_began(200, now)
+                late_outcome.replied(now)
             else:
-                aftermath.abandon("grace", now)
+                late_outcome.abandon("grace", now)
 
     counts = world.counts
     timeouts = sum(count for (cause, *_), count in counts.timeouts.items() if cause == "response_timeout")
     assert sum(counts.requests.values()) == 300
-    assert counts.in_flight == counts.watching == world.lane.pulse.waiting == 0
+    assert counts.in_flight == counts.watching == world.cluster.health.waiting == 0
     assert timeouts == counts.late_replies[200] + counts.abandoned > 0
     assert timeouts == sum(line["event"] in ("late_reply", "abandoned") for line in world.log)

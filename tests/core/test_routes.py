@@ -3,10 +3,10 @@ import re
 
 import pytest
 
-from sidecar.core.policy import Policy
-from sidecar.core.route_keys import parse_key
-from sidecar.core.routes import Route, RouteTable
-from tests.support.settings import FakeRequest
+from sidecar.core.routing.keys import parse_key
+from sidecar.core.routing.policy import Policy
+from sidecar.core.routing.table import Route, RouteTable
+from tests.support.settings import make_request
 
 
 def table(limits):
@@ -61,18 +61,18 @@ KEYS = [
     ],
 )
 def test_the_most_specific_route_wins(line, key):
-    assert table(dict.fromkeys(KEYS, 1)).match(FakeRequest(line)).key == key
+    assert table(dict.fromkeys(KEYS, 1)).match(make_request(line)).key == key
 
 
 def test_a_header_condition_picks_an_operation():
     routes = table(dict.fromkeys(KEYS, 1))
-    assert routes.match(FakeRequest("POST /graphql", X_Operation="Export")).key.endswith("=Export")
-    assert routes.match(FakeRequest("POST /graphql", X_Operation="List")).key == "POST /graphql"
+    assert routes.match(make_request("POST /graphql", X_Operation="Export")).key.endswith("=Export")
+    assert routes.match(make_request("POST /graphql", X_Operation="List")).key == "POST /graphql"
 
 
 def test_of_equals_the_longer_limit_wins():
-    assert table({"/q?a=1": 1, "/q?b=1": 2}).match(FakeRequest("GET /q?a=1&b=1")).key == "/q?b=1"
-    assert table({"/v{n}": 2, "/{n}.json": 1}).match(FakeRequest("GET /v1.json")).key == "/v{n}"
+    assert table({"/q?a=1": 1, "/q?b=1": 2}).match(make_request("GET /q?a=1&b=1")).key == "/q?b=1"
+    assert table({"/v{n}": 2, "/{n}.json": 1}).match(make_request("GET /v1.json")).key == "/v{n}"
 
 
 @pytest.mark.parametrize(
@@ -156,4 +156,4 @@ def test_any_table_in_any_order_agrees_with_the_rules(seed):
         noise = rng.choice([["/"], ["/", "//", "/./", "/z/../"]])
         path = "".join(rng.choice(noise) + rng.choice([s, s, s.replace("a", "%61")]) for s in segments)
         line = f"{method} {path + rng.choice(['', '/']) or '/'}?{'&'.join(sorted(query))}"
-        assert routes.match(FakeRequest(line)).key == judge(limits, method, segments, query), line
+        assert routes.match(make_request(line)).key == judge(limits, method, segments, query), line

@@ -1,17 +1,17 @@
 import pytest
 
-from sidecar.core.exchange import Exchange
-from tests.support.settings import FakeRequest, make_lane
+from tests.support.lives import Life
+from tests.support.settings import make_cluster, make_request
 
 SPEED = "timeout_before_checking_execution_speed"
 
 
 def capped(keys, target="/", spent_s=0.0, budget=None, method="POST", **headers):
-    lane, request = make_lane(keys, []), FakeRequest(f"{method} {target}", **headers)
-    exchange = Exchange(lane, lane.routes.default, request, 1234.5678)
-    exchange.admit(budget and [(b"x-deadline-ms", budget)], exchange.started_at)
-    exchange.upload_began()
-    query, fields = exchange.server_cap(exchange.started_at + spent_s)
+    cluster, request = make_cluster(keys, []), make_request(f"{method} {target}", **headers)
+    exchange = Life(cluster, request, 1234.5678, budget)
+    exchange.deadline.upload_began()
+    edits = exchange.send(1234.5678 + spent_s)
+    query, fields = edits.query, [field for field in edits.fields if field[0] != b"X-Deadline-Ms"]
     return target + query.decode() + "".join(f" {name.decode()}={value.decode()}" for name, value in fields)
 
 

@@ -11,24 +11,20 @@ from contextlib import suppress
 
 import pytest
 
-from sidecar.core.policy import Address, Endpoint, Limits, Upstream
-from sidecar.gateway.destination import Destination
-from sidecar.gateway.gateway import Gateway, Port
-from sidecar.http1.pool import Pool
+from sidecar.listeners.accept import accept
 from sidecar.net.refusals import Refusals
-from sidecar.net.room import Room
 from tests.support.loop import on_our_loop
 from tests.support.messages import (
     is_matter_of_taste,
-    judge_requests,
     mutate,
+    parse_requests,
     random_reply,
     random_request,
     read_replies,
     read_requests,
     split,
 )
-from tests.support.settings import make_lane
+from tests.support.settings import make_cluster, make_port
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs SOCK_SEQPACKET")
 
@@ -41,15 +37,12 @@ def socket_pair():
 
 
 class Rig:
-    """The real gateway, between callers and a service that h11 plays."""
+    """The real relay, between callers and a service that h11 plays."""
 
     def __init__(self, rng):
         self.rng, self.loop, self.log = rng, asyncio.get_running_loop(), []
         self.seen, self.answers, self.misread, self._tasks = [], {}, [], []
-        self.upstream = Upstream(endpoint=Endpoint(Address("127.0.0.1", 1)))
-        self.pool = Pool(self, Room(100, lambda: False), keepalive_s=1.0, age_s=60.0)
-        self.gateway = Gateway(Limits(), 100, Refusals())
-        self.port = Port(self.gateway, Destination(make_lane("", self.log), self.pool))
+        self.port = make_port(make_cluster("", self.log), self.dial_now)
 
     def dial_now(self):
         ours, theirs = socket_pair()
@@ -87,7 +80,7 @@ class Rig:
     async def call(self, data):
         """Send it all, half-close, and return all that comes back."""
         ours, theirs = socket_pair()
-        self.port.admit(theirs, "127.0.0.1")
+        accept(self.port, Refusals(), theirs, "127.0.0.1")
 
         async def send():
             await self._send(ours, data)
@@ -101,10 +94,10 @@ class Rig:
         return received
 
     async def close(self):
-        self.pool.close()
+        self.port.cluster.connector.close()
         await asyncio.gather(*self._tasks)
         assert [line for line in self.log if line["event"] == "error"] == []
-        assert self.pool.room.taken == 0
+        assert self.port.cluster.connector.quota.taken == 0
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -129,8 +122,8 @@ async def test_a_damaged_stream_is_refused_or_forwarded_as_what_was_judged(seed)
         stream = mutate(rig.rng, b"".join(random_request(rig.rng).wire for _ in range(3)))
         rig.seen.clear()
         await rig.call(stream)
-        judged = [request[:3] for request in judge_requests([stream])[0]]
+        validated = [request[:3] for request in parse_requests([stream])[0]]
         seen = [(*message.start, message.body) for message in rig.seen]
-        assert seen == [request for request in judged if request in seen], stream
+        assert seen == [request for request in validated if request in seen], stream
     await rig.close()
     assert [(fault, stream) for fault, stream in rig.misread if not is_matter_of_taste(fault)] == []

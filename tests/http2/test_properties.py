@@ -1,4 +1,4 @@
-"""Seeded traffic through the real gateway, with the h2 library playing both ends and judging every frame."""
+"""Seeded traffic through the real relay, with the h2 library playing both ends and judging every frame."""
 
 import asyncio
 import gc
@@ -13,17 +13,13 @@ from h2.connection import H2Connection
 from h2.exceptions import H2Error, StreamClosedError
 from h2.settings import SettingCodes
 
-from sidecar.core.exchange import Exchange
-from sidecar.core.policy import Address, Endpoint, Limits, Upstream
-from sidecar.gateway.destination import Destination
-from sidecar.gateway.gateway import Gateway, Port
-from sidecar.http1.pool import Pool
+from sidecar.core.lifecycle.exchange import Exchange
 from sidecar.http2.connection import Connection
+from sidecar.listeners.accept import accept
 from sidecar.net.refusals import Refusals
-from sidecar.net.room import Room
 from tests.support.loop import on_our_loop
 from tests.support.messages import mutate
-from tests.support.settings import make_lane
+from tests.support.settings import make_cluster, make_port
 
 SIZES = [0, 1, 1000, 16384, 70_000, 300_000]
 
@@ -102,11 +98,9 @@ class Echo(End):
 class Rig:
     def __init__(self, rng, damage=0.0):
         self.rng, self.damage, self.log, self._tasks = rng, damage, [], []
-        self.upstream = Upstream(endpoint=Endpoint(Address("127.0.0.1", 1)))
-        self.room = Room(100, lambda: False)
-        self.lane = make_lane("timeout: 1m\ngrace: 10ms\nroutes: {/stall: 30ms}", self.log)
-        self.gateway = Gateway(Limits(), 100, Refusals())
-        self.port = Port(self.gateway, Destination(self.lane, Pool(self, self.room, 1.0, 60.0)))
+        self.cluster = make_cluster("timeout: 1m\ngrace: 10ms\nroutes: {/stall: 30ms}", self.log)
+        self.port = make_port(self.cluster, self.dial_now)
+        self.group, self.quota = self.port.group, self.port.cluster.connector.quota
 
     def _pair(self):
         pair = socket.socketpair()
@@ -122,7 +116,7 @@ class Rig:
     async def converse(self):
         """Return the caller's end, and what it sent on each stream that it did not cancel."""
         rng, (ours, theirs), sent = self.rng, self._pair(), {}
-        self.port.admit(theirs, "127.0.0.1")
+        accept(self.port, Refusals(), theirs, "127.0.0.1")
         caller = End(rng, ours, True, self.damage)
         for stream in range(1, 2 * rng.randint(1, 12), 2):
             path, token, body = (
@@ -145,13 +139,13 @@ class Rig:
 
     async def close(self):
         await asyncio.gather(*self._tasks)
-        while self.gateway.callers or self.room.taken:
+        while self.group.callers or self.quota.taken:
             await asyncio.sleep(0.01)
         assert [line for line in self.log if line["event"] == "error"] == []
-        assert {(route.counts.in_flight, route.counts.watching) for route in self.lane.routes.routes} == {
+        assert {(route.counts.in_flight, route.counts.watching) for route in self.cluster.routes.routes} == {
             (0, 0)
         }
-        assert (self.lane.pulse.waiting, self.gateway.streams) == (0, 0)
+        assert (self.cluster.health.waiting, self.cluster.at_work.taken, self.group.streams) == (0, 0, 0)
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -222,3 +222,13 @@ def test_many_hosts_add_no_series(linked):
         return len(sidecar.samples())
 
     assert series_after(range(1)) == series_after(range(1, 1200))
+
+
+def test_a_reload_keeps_idle_connections_to_hosts_that_are_not_listed(linked, make_service):
+    sidecar, (other, _) = linked(outbound="keepalive: 1m"), make_service("http")
+    call, far = sidecar.call(f"GET {other.url}/"), other.take().send(reply())
+    call.read_message()
+    sidecar.config.write_text(sidecar.config.read_text().replace("  keepalive", "  timeout: 7s\n  keepalive"))
+    sidecar.event("config_reloaded")
+    sidecar.call(f"GET {other.url}/")
+    assert int(far.read_message()["X-Deadline-Ms"]) < 7000

@@ -17,7 +17,7 @@ BROKEN = """
 @pytest.mark.parametrize(
     "fault",
     [
-        "app.books.emit('error', {})",
+        "app.registries.emit('error', {})",
         "import os; os.write(2, b'complaint')",
         "import os, signal; signal.signal(signal.SIGINT, lambda *_: os._exit(0))",
     ],

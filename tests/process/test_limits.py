@@ -81,13 +81,13 @@ def test_out_of_descriptors(start, service):
     ("module", "name", "status"),
     [
         ("http1.requests", "RequestParser.parse", 500),
-        ("core.routes", "RouteTable.match", 500),
+        ("core.routing.table", "RouteTable.match", 500),
         ("net.dial", "Dialer.dial_now", 500),
-        ("core.exchange", "Exchange.sending", 500),
-        ("core.exchange", "Exchange.reply_began", 500),
-        ("core.exchange", "Exchange.expire", 500),
-        ("core.exchange", "Exchange.finish", 200),
-        ("http1.pool", "Pool.give_back", 200),
+        ("core.lifecycle.exchange", "Exchange.sending", 500),
+        ("core.lifecycle.exchange", "Exchange.reply_began", 500),
+        ("upstream.dispatch", "Dispatcher.expire", 500),
+        ("upstream.dispatch", "Dispatcher.finish", 200),
+        ("http1.pool", "Http1Pool.give_back", 200),
     ],
 )
 def test_an_exception_ends_its_own_request_alone(start, service, tmp_path, module, name, status):
@@ -116,7 +116,6 @@ def test_an_exception_ends_its_own_request_alone(start, service, tmp_path, modul
     assert "A SECRET" not in str(sidecar.log)
 
 
-@pytest.mark.xfail(strict=True, reason="only HTTP/1 connections are given up")
 def test_idle_http2_connections_are_given_up_for_a_request(start):
     upstream = Upstream("http2")
     hosts = {f"d{number}": {"upstream": upstream.url} for number in range(100)}

@@ -24,11 +24,11 @@ class Expected(NamedTuple):
 TABLE = []
 
 
-def row(config, *expected, drifts_in=None, **counts):
+def row(config, *expected, **counts):
     """Adds a function that plays both ends, and returns its call."""
 
     def add(play):
-        TABLE.append(pytest.param(config, play, Expected(*expected, **counts), drifts_in, id=play.__name__))
+        TABLE.append(pytest.param(config, play, Expected(*expected, **counts), id=play.__name__))
         return play
 
     return add
@@ -96,12 +96,7 @@ def a_body_that_is_withheld(scene):
     return scene.caller.request("POST /", body=b"x", end=False)
 
 
-@row(
-    "timeout: 400ms\ngrace: 0s",
-    *(504, "response_timeout", "unknown", (400, "default")),
-    abandoned=1,
-    drifts_in="http2",
-)
+@row("timeout: 400ms\ngrace: 0s", 504, "response_timeout", "unknown", (400, "default"), abandoned=1)
 def silence_while_the_caller_waits_for_100_continue(scene):
     return scene.caller.request("POST /", {"expect": "100-continue"}, end=False)
 
@@ -269,7 +264,7 @@ def a_used_connection_closes_on_a_delete_and_the_resend_is_refused(scene):
     return call
 
 
-@row("", 502, "connection_lost", "unknown", drifts_in="http2")
+@row("", 502, "connection_lost", "unknown")
 def new_connections_close_on_three_puts(scene):
     calls = [scene.caller.request(path) for path in ("PUT /warm", "PUT /warm", "PUT /")]
     for received in [scene.upstream.take() for _ in calls]:
@@ -339,10 +334,8 @@ for stated in (("x-deadline-ms", 1000), ("grpc-timeout", "1S"), (ENVOY, 1000)):
     row("", GONE, "response_timeout", "unknown", (1000, "caller"), late=1)(_leaves_at_its_deadline(*stated))
 
 
-@pytest.mark.parametrize(("config", "play", "expected", "drifts_in"), TABLE)
-def test_row(scene, request, config, play, expected, drifts_in):
-    if scene.protocol == drifts_in:
-        request.applymarker(pytest.mark.xfail(strict=True, reason="the two relays decide this differently"))
+@pytest.mark.parametrize(("config", "play", "expected"), TABLE)
+def test_row(scene, config, play, expected):
     sidecar = scene.begin(config + "\nkeepalive: 1m\nroutes: {/warm: 1m}").sidecar
     call = play(scene)
     if expected.status != GONE:

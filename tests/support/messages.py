@@ -5,12 +5,17 @@ from typing import NamedTuple
 
 import h11
 
-from sidecar.core.deadline_headers import DeadlineHeaders
-from sidecar.core.messages import BadMessage
+from sidecar.core.lifecycle.edits import HeaderEdits
+from sidecar.core.message.syntax import BadMessage
+from sidecar.core.network import Address, Endpoint
 from sidecar.http1.bodies import Chunked, Sized
 from sidecar.http1.layout import CHUNKED
-from sidecar.http1.request_shape import Rewrites
 from sidecar.http1.requests import RequestParser, request_reader
+from tests.support.lives import Life
+from tests.support.settings import make_cluster, make_request
+
+OBSERVED = make_cluster("mode: observe", [])
+AS_IT_CAME = Life(OBSERVED, make_request(), 0.0).send(0.0)
 
 # The proxy may add, change or remove these. All others must pass as they came.
 NOT_COMPARED = {
@@ -193,13 +198,11 @@ def is_matter_of_taste(fault):
     )
 
 
-def judge_requests(pieces):
+def parse_requests(pieces):
     """By our parsers: each whole request as (method, target, body, what is forwarded), and the fault."""
-    parser, heads = (
-        RequestParser(Rewrites(deadline_names=DeadlineHeaders().names, host=b"h")),
-        request_reader(),
-    )
-    judged, body = [], None
+    edits = HeaderEdits(OBSERVED, Endpoint(Address("h", 80)))
+    parser, heads = RequestParser(edits), request_reader()
+    validated, body = [], None
     try:
         for data in pieces:
             while data:
@@ -218,10 +221,10 @@ def judge_requests(pieces):
                         if request.length == CHUNKED
                         else forwarded
                     )
-                    judged.append(
-                        (request.method, request.target, content, request.head + b"\r\n\r\n" + forwarded)
+                    validated.append(
+                        (request.method, request.target, content, request.head(AS_IT_CAME) + forwarded)
                     )
                     body = None
     except BadMessage as fault:
-        return judged, fault
-    return judged, None
+        return validated, fault
+    return validated, None

@@ -9,7 +9,7 @@ import re
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from aiohttp import ClientSession, TCPConnector
 
@@ -102,7 +102,7 @@ class _Chain:
         return facts
 
 
-def execute(arguments: Namespace) -> NoReturn:
+def execute(arguments: Namespace) -> int:
     async def serve(log: Log) -> None:
         async with ClientSession(connector=TCPConnector(limit=0)) as client:
             chain = _Chain(client)
@@ -114,4 +114,4 @@ def execute(arguments: Namespace) -> NoReturn:
             ended, _ = await asyncio.wait(chain.sidecars, return_when=asyncio.FIRST_COMPLETED)
             await ended.pop()
 
-    run_until_stopped(serve)
+    return run_until_stopped(serve)

@@ -1,0 +1,142 @@
+"""What a caller is told when its request fails (RFC 9457 and RFC 9209).
+
+It holds configured names only: no address, no query and no header value but the request's id.
+"""
+
+import re
+import traceback
+from functools import cache, lru_cache
+from http import HTTPStatus
+from operator import itemgetter
+from urllib.parse import quote
+
+import msgspec
+
+from sidecar.core.deadlines.calls import Call
+from sidecar.core.durations import whole_ms
+from sidecar.core.failure.causes import Cause, rpc_code
+from sidecar.core.message.dialects import Dialect, dialect_of
+from sidecar.core.message.request import Fields, Request
+from sidecar.core.routing.table import DEFAULT_LABEL
+
+LONGEST_ECHO_BYTES = 200
+
+_CONNECT_END_OF_STREAM = b"\x02"
+_UNESCAPED_IN_GRPC = bytes(range(32, 127)).replace(b"%", b"")
+_SF_TOKEN = re.compile(r"[A-Za-z*][-!#$%&'*+.^_`|~0-9A-Za-z:/]*")
+
+
+class Problem(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The members of the JSON body."""
+
+    title: str
+    status: int
+    detail: str
+    cause: str
+    elapsed_ms: int
+    limit_ms: int
+    limit_source: str
+    service: str
+    upstream: str
+    route: str
+    request_id: str
+    upstream_state: str
+    outcome: str
+    retry_safe: bool
+    calls: list[dict[str, object]] | None = None  # only with `reveal_calls`
+
+
+class Failure(msgspec.Struct, kw_only=True):
+    cause: Cause
+    problem: Problem
+    request_id: bytes
+    cut: bool  # a head has already gone to the caller, so it cannot be told in the usual way
+    status: int  # in the caller's dialect, where it may be 200
+    dialect: Dialect = Dialect.HTTP
+    content_type: bytes = b"application/problem+json"
+    grpc_status: int = -1
+    cors: Fields = []
+
+    @classmethod
+    def told_to(cls, request: Request, cause: Cause, problem: Problem, cut: bool) -> "Failure":
+        failure = cls(
+            cause=cause, problem=problem, request_id=request.request_id, cut=cut, status=problem.status
+        )
+        dialect, content_type = dialect_of(request)
+        if dialect is not Dialect.HTTP:
+            failure.dialect, failure.content_type = dialect, content_type or b"application/json"
+            failure.grpc_status, _, failure.status = rpc_code(cause, problem.status)
+            if dialect is not Dialect.CONNECT and cause is not Cause.CALLER_GONE:
+                failure.status = 200  # gRPC's clients would read a 504 as "try again"
+        return failure
+
+    def render(self) -> tuple[Fields, bytes]:
+        """Return the reply's fields and its body."""
+        problem, dialect = self.problem, self.dialect
+        proxy_status = (
+            f'{_proxy_name(problem.service)}; error={self.cause.proxy_error}; details="{self._gist}"'
+        )
+        fields = [
+            (b"Content-Type", self.content_type),
+            (b"Proxy-Status", proxy_status.encode()),
+            (b"X-Request-Id", self.request_id[:LONGEST_ECHO_BYTES]),
+            (b"Cache-Control", b"no-store"),
+            *self.cors,
+        ]
+        if dialect is Dialect.HTTP:
+            return fields, msgspec.json.encode(problem) + b"\n"
+        if dialect in (Dialect.GRPC, Dialect.GRPC_WEB):
+            return fields + self.grpc_fields(), b""
+        error = {"code": rpc_code(self.cause, problem.status)[1], "message": self._message}
+        if dialect is Dialect.CONNECT:
+            return fields, msgspec.json.encode(error)
+        last = msgspec.json.encode({"error": error})
+        return fields, _CONNECT_END_OF_STREAM + len(last).to_bytes(4) + last
+
+    def grpc_fields(self) -> Fields:
+        message = quote(self._message, safe=_UNESCAPED_IN_GRPC)
+        return [(b"grpc-status", b"%d" % self.grpc_status), (b"grpc-message", message.encode())]
+
+    @property
+    def _gist(self) -> str:
+        return f"{self.problem.cause} after {self.problem.elapsed_ms} ms"
+
+    @property
+    def _message(self) -> str:
+        calls = "".join(
+            f"; {call['upstream']} {call['route']}: {call['result']} after {call['ms']} ms"
+            for call in sorted(self.problem.calls or (), key=itemgetter("ms"))[-1:]
+        )
+        return f"{self._gist}: {self.problem.detail}{calls}"
+
+
+def blame_call(service: str, status: int, call: Call) -> bytes:
+    """A Proxy-Status member for the service's own 5xx. It has no `error`, since the reply is not ours."""
+    route = "" if call.route == DEFAULT_LABEL else f" on {call.route}"
+    details = f"{call.upstream} timed out{route} after {whole_ms(call.took_s(0))} ms"
+    return f"{_proxy_name(service)}; received-status={status}; details={_sf_string(details)}".encode()
+
+
+def _sf_string(text: str) -> str:
+    """RFC 8941 allows only ASCII."""
+    return '"' + quote(text, safe=" /{}*?=&:,") + '"'
+
+
+@lru_cache(maxsize=16)
+def _proxy_name(service: str) -> str:
+    return service if _SF_TOKEN.fullmatch(service) else _sf_string(service)
+
+
+@cache
+def reason_phrase(status: int) -> str:
+    return "Caller Gone" if status == Cause.CALLER_GONE.status else HTTPStatus(status).phrase
+
+
+def as_text(sent: bytes) -> str:
+    """What the caller sent, fit for a reply or the log."""
+    return sent[:LONGEST_ECHO_BYTES].decode(errors="backslashreplace")
+
+
+def describe_crash(error: BaseException) -> dict[str, object]:
+    """For the log. Without the exception's message, which may quote a header."""
+    return {"exception": type(error).__name__, "traceback": "".join(traceback.format_tb(error.__traceback__))}

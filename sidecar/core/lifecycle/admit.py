@@ -1,0 +1,65 @@
+"""Takes in what a request's head says: its deadlines, its parent, and whether it may run at all."""
+
+from sidecar.core.failure.causes import Cause
+from sidecar.core.lifecycle.cluster_info import OUTBOUND, ClusterInfo
+from sidecar.core.lifecycle.exchange import Exchange
+from sidecar.core.lifecycle.observer import new_record
+from sidecar.core.lifecycle.outcome import Outcome, fail
+from sidecar.core.message.deadline_headers import X_DEADLINE_MS
+from sidecar.core.message.request import Fields, Request, SampleRequest
+from sidecar.core.message.request_ids import new_request_id
+
+
+def open_exchange(
+    cluster: ClusterInfo, request: Request, tunnel: bool, began_at: float, now: float
+) -> Exchange:
+    """`tunnel`: it is a CONNECT that is ours to answer. `began_at` is when its first byte came."""
+    route = cluster.tunnel_route() if tunnel else cluster.routes.match(request)
+    exchange = Exchange(cluster, route, request, began_at)
+    if began_at < now:
+        exchange.head_was_slow(now)
+    return exchange
+
+
+def unreadable_exchange(cluster: ClusterInfo, began_at: float, fields: Fields | None = None) -> Exchange:
+    """For a request that must fail before its route is known."""
+    request = SampleRequest(fields=fields)
+    request.request_id = new_request_id()
+    return Exchange(cluster, cluster.routes.default, request, began_at)
+
+
+def admit(exchange: Exchange, has_body: bool, now: float) -> Outcome | None:
+    """Return its outcome, if it is refused."""
+    cluster, request, policy = exchange.cluster, exchange.request, exchange.policy
+    if request.deadline_fields and not _inherit(exchange, request.deadline_fields, now):
+        return fail(
+            exchange, Cause.BAD_REQUEST, now, "X-Deadline-Ms must be a number of milliseconds, like 250"
+        )
+    if cluster.linked:
+        parents, deadline = cluster.registries.parents, exchange.deadline
+        if cluster.direction == OUTBOUND:
+            exchange.as_call = parents.join(request, cluster.upstream_name, exchange.route, deadline)
+        else:
+            exchange.as_parent = parents.enter(request, policy, deadline, exchange.idempotent)
+    if policy.detached_s is not None:
+        if not cluster.registries.recent.is_full:
+            exchange.detached = True
+            exchange.record = new_record(exchange)
+        elif not policy.observe:
+            return fail(exchange, Cause.OVERLOADED, now, "too many detached requests are running")
+    if has_body:
+        exchange.deadline.upload_began()
+    return None
+
+
+def _inherit(exchange: Exchange, fields: Fields, now: float) -> bool:
+    """Return False if the caller's deadline headers make this a bad request."""
+    budget_s, head_budget_s, exchange.formats, malformed = exchange.cluster.deadline_headers.inherit(fields)
+    if not exchange.policy.inherit:
+        return True
+    for header in malformed:
+        if header is X_DEADLINE_MS and not exchange.policy.observe:
+            return False
+        exchange.counts.ignored_headers[header.name.decode()] += 1
+    exchange.deadline.inherit(budget_s, head_budget_s, now)
+    return True

@@ -1,0 +1,108 @@
+"""A cluster is an upstream with its routes: the service, a dependency, or a host that is not listed.
+
+This is the part of it that has no socket.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from math import inf
+from typing import Final
+
+from sidecar.core.deadlines.parents import ParentRegistry
+from sidecar.core.lifecycle.watch_list import WatchList
+from sidecar.core.message.deadline_headers import DeadlineHeaders
+from sidecar.core.network import Address, Limits, Upstream
+from sidecar.core.permits import Usage
+from sidecar.core.routing.policy import StreamMode
+from sidecar.core.routing.table import Route, RouteTable
+from sidecar.core.stats.health import UpstreamHealth
+from sidecar.core.stats.recent import RecentRequests
+
+INBOUND: Final = "inbound"
+OUTBOUND: Final = "outbound"
+
+# Takes an event's name and its fields.
+Emit = Callable[[str, Mapping[str, object]], None]
+
+
+class Registries:
+    """What every cluster of one sidecar shares. It outlives reloads."""
+
+    def __init__(self, limits: Limits, emit: Emit) -> None:
+        self.emit = emit
+        self.watches = WatchList(limits.watches)
+        self.detached_watches = WatchList(
+            sys.maxsize
+        )  # of detached work, which has its own limit and never makes way
+        self.recent = RecentRequests(limits.detached)
+        self.parents = ParentRegistry()
+
+
+@dataclass
+class ClusterSettings:
+    """What the config says of a cluster."""
+
+    direction: str
+    name: str  # the label of its upstream
+    upstream: Upstream
+    routes: RouteTable
+    deadline_headers: DeadlineHeaders
+    listen: Address | None = None
+    cors_origins: tuple[bytes, ...] = ()
+
+
+@dataclass
+class ClusterInfo:
+    """A reload makes a new one. A request keeps the one that it began with."""
+
+    direction: str
+    service: str
+    upstream_name: str
+    address: str  # for the log alone
+    connect_s: float
+    routes: RouteTable
+    deadline_headers: DeadlineHeaders
+    health: UpstreamHealth
+    at_work: Usage  # the attempts that the upstream has not finished with
+    registries: Registries
+    cors_origins: tuple[bytes, ...]
+    linked: bool = False  # whether requests and the calls that they cause are tied together
+    access_log: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        settings: ClusterSettings,
+        service: str,
+        registries: Registries,
+        previous: "ClusterInfo | None" = None,
+        **flags: bool,
+    ) -> "ClusterInfo":
+        """What has been learnt of the upstream carries over from the `previous` config."""
+        return cls(
+            direction=settings.direction,
+            service=service,
+            upstream_name=settings.name,
+            address=str(settings.upstream.endpoint),
+            connect_s=settings.upstream.connect_s,
+            routes=settings.routes,
+            deadline_headers=settings.deadline_headers,
+            health=previous.health if previous else UpstreamHealth(),
+            at_work=previous.at_work if previous else Usage(),
+            registries=registries,
+            cors_origins=settings.cors_origins,
+            **flags,
+        )
+
+    def tunnel_route(self) -> Route:
+        """An outbound tunnel is opaque, so only `connect` and silence limit it."""
+        policy = self.routes.default.policy
+        return self.routes.default.but(
+            timeout_s=self.connect_s + policy.timeout_s,
+            idle_s=max(policy.idle_s, policy.timeout_s),
+            stream=StreamMode.ALWAYS,
+            stream_s=inf,
+            inherit=False,
+            detached_s=None,
+        )

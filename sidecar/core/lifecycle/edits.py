@@ -1,0 +1,133 @@
+"""Every change that the sidecar makes to a head, beyond what its framing and its connection need."""
+
+from collections.abc import Callable, Hashable
+from math import inf
+from typing import Final
+
+from sidecar.core.failure.reply import blame_call
+from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterInfo
+from sidecar.core.lifecycle.exchange import Exchange
+from sidecar.core.message.baggage import CONTEXT_NAME, relink
+from sidecar.core.message.deadline_headers import budget_fields
+from sidecar.core.message.request import Fields, Request
+from sidecar.core.message.request_ids import new_request_id
+from sidecar.core.network import Endpoint
+
+# gunicorn trusts any peer of a Unix socket, and lets it choose the view with these.
+_PATH_OVERRIDES: Final = (b"script_name", b"path_info")
+
+
+class HeaderEdits:
+    """What is done to each request of one cluster when it arrives."""
+
+    def __init__(
+        self, cluster: ClusterInfo, endpoint: Endpoint, listed: bool = True, remote: bool = False
+    ) -> None:
+        """A host that is not `listed` keeps the client's own Host. `remote`: the callers are not local."""
+        self.inbound = inbound = cluster.direction == INBOUND
+        self.linked = cluster.linked
+        self.secure = endpoint.secure
+        self.host = (endpoint.authority or "localhost").encode()
+        self.replaces_host = listed and not inbound and endpoint.authority is not None
+        self.deadline_names = cluster.deadline_headers.names
+        self.removed_names: tuple[bytes, ...] = ()
+        if not inbound:
+            self.removed_names = (b"proxy-authorization",)  # it was meant for us
+        elif remote and endpoint.authority is None:
+            self.removed_names = _PATH_OVERRIDES
+        # All that `Positions` looks for.
+        self.names = (b"host", b"x-request-id", *self.deadline_names, *self.removed_names)
+        self.names += (b"x-forwarded-for",) * inbound + (b"baggage", CONTEXT_NAME) * self.linked
+        # What a protocol has worked out for each arrangement of fields, under these edits.
+        self.shapes: dict[Hashable, object] = {}
+
+
+class Positions:
+    """Where the edits apply in one arrangement of fields. -1 means nowhere."""
+
+    def __init__(self, edits: HeaderEdits, positions_of: Callable[[bytes], list[int]]) -> None:
+        self.removed = [at for name in edits.removed_names for at in positions_of(name)]
+        self.hosts = positions_of(b":authority") + positions_of(b"host") if edits.replaces_host else []
+        self.request_id = min(positions_of(b"x-request-id"), default=-1)
+        self.forwarded_for = max(positions_of(b"x-forwarded-for"), default=-1)
+        self.baggage = positions_of(b"baggage")
+        self.context = positions_of(CONTEXT_NAME)
+        self.deadlines = [(name, at) for name in edits.deadline_names for at in positions_of(name)]
+        self.deadlines_at = tuple([at for _, at in self.deadlines])
+
+
+def edit_on_arrival(request: Request, edits: HeaderEdits, positions: Positions, peer: bytes) -> None:
+    for at in positions.removed:
+        request.remove_at(at)
+    if not edits.inbound:
+        for at in positions.hosts:
+            request.set_at(at, edits.host)
+    elif positions.forwarded_for < 0:
+        request.append(b"X-Forwarded-For", peer, False)
+    else:
+        earlier = request.value_at(positions.forwarded_for)
+        request.set_at(positions.forwarded_for, earlier + b", " + peer if earlier else peer)
+
+    if positions.request_id < 0:
+        request.request_id = new_request_id()
+        request.append(b"X-Request-Id", request.request_id, True)
+    else:
+        request.request_id = request.value_at(positions.request_id)
+        if not request.request_id:
+            request.request_id = new_request_id()
+            request.set_at(positions.request_id, request.request_id)
+
+    if edits.linked:
+        baggage, context, request.parent_token = relink(
+            [request.value_at(at) for at in positions.baggage],
+            [request.value_at(at) for at in positions.context],
+            edits.inbound,
+        )
+        if baggage is not None:
+            _replace(request, positions.baggage, b"baggage", baggage)
+        if context is not None:
+            _replace(request, positions.context, b"Correlation-Context", context)
+
+    if positions.deadlines:
+        request.deadline_fields = [(name, request.value_at(at)) for name, at in positions.deadlines]
+        request.deadlines_at = positions.deadlines_at
+
+
+def _replace(request: Request, old_positions: list[int], name: bytes, value: bytes) -> None:
+    for at in old_positions:
+        request.remove_at(at)
+    if value:
+        request.append(name, value, True)
+
+
+class AttemptEdits:
+    """What depends on the moment of sending, and so is worked out for each attempt."""
+
+    query = b""  # for the end of the target
+    budget_ms = 0  # that the upstream is told, if any
+
+    def __init__(self, exchange: Exchange, now: float) -> None:
+        self.fields: Fields = []
+        request, policy, deadline = exchange.request, exchange.policy, exchange.deadline
+        if policy.observe:
+            return
+        if not exchange.detached:
+            budget_ms, head_budget_ms = deadline.to_forward(now)
+            self.fields = budget_fields(exchange.formats, budget_ms, head_budget_ms)
+            self.budget_ms = budget_ms if exchange.formats else 0
+        if policy.server_cap is not None:
+            cap_s = inf if exchange.detached else deadline.whole_end_at() - now + policy.grace_s
+            self.query, cap_fields = policy.server_cap.apply(request, cap_s)
+            self.fields = cap_fields + self.fields
+        for at in request.deadlines_at:
+            request.remove_at(at)
+
+
+def revealed_call(exchange: Exchange, status: int) -> bytes | None:
+    """With `reveal_calls`, the Proxy-Status member that the service's reply of this status gains."""
+    parent = exchange.as_parent
+    if parent is not None and status >= 500 and exchange.policy.reveal_calls and not exchange.policy.observe:
+        for call in reversed(parent.calls):
+            if call.timed_out:
+                return blame_call(exchange.cluster.service, status, call)
+    return None

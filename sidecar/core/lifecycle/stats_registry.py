@@ -1,0 +1,34 @@
+"""Keeps each route's counts across reloads, even those of a route that was taken out."""
+
+from collections.abc import Iterable
+
+from sidecar.core.failure.causes import Cause
+from sidecar.core.routing.table import RouteTable
+from sidecar.core.stats.counts import RouteCounts
+
+MOST_RETIRED_ROUTES = 1000
+
+# Direction, upstream and route: the labels of every per-route series.
+Series = tuple[str, str, str]
+
+
+class StatsRegistry:
+    def __init__(self) -> None:
+        self.routes: dict[Series, RouteCounts] = {}
+
+    def adopt(self, tables: Iterable[tuple[str, str, RouteTable]]) -> None:
+        """Give new routes the counts that go with their labels: those given, and their own."""
+        current: dict[Series, RouteCounts] = {}
+        for counts in self.routes.values():
+            counts.timeout_s = None
+        for direction, upstream, table in tables:
+            for route in table.routes:
+                series, policy = (direction, upstream, route.label), route.policy
+                counts = route.counts = current.setdefault(series, self.routes.get(series, route.counts))
+                counts.timeout_s = max(policy.timeout_s, counts.timeout_s or 0.0)
+                # A series that is born at 1 hides its first timeout from rate(), and so from alerts.
+                counts.timeouts.setdefault(
+                    (Cause.RESPONSE_TIMEOUT.label, policy.timeout_source, policy.mode), 0
+                )
+        retired = [item for item in self.routes.items() if item[0] not in current]
+        self.routes = dict(retired[-MOST_RETIRED_ROUTES:]) | current

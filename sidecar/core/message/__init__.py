@@ -1,0 +1,1 @@
+"""What a request says, whichever version of HTTP carried it."""

@@ -1,0 +1,42 @@
+"""The RPC protocols that ride on HTTP. Each has a form of its own for failures."""
+
+from enum import Enum, auto
+from typing import Final
+
+from sidecar.core.message.paths import query_of
+from sidecar.core.message.request import Request
+
+# A request with such a content type may be a stream. Connect's unary calls have plain types.
+RPC_TYPES: Final = (b"application/grpc", b"application/connect+")
+
+GRPC_UNKNOWN: Final = 2
+GRPC_DEADLINE_EXCEEDED: Final = 4
+_GRPC_STATUSES: Final = {b"%d" % code: code for code in range(17)}
+
+
+class Dialect(Enum):
+    HTTP = auto()
+    GRPC = auto()
+    GRPC_WEB = auto()
+    CONNECT = auto()
+    CONNECT_STREAM = auto()
+
+
+def dialect_of(request: Request) -> tuple[Dialect, bytes]:
+    """And the content type of its replies, if that follows the request's."""
+    for value in request.values(b"content-type")[:1]:
+        kind = value.partition(b";")[0].strip().lower()
+        if kind.startswith(RPC_TYPES) and len(kind) < 100 and kind.isascii() and kind.decode().isprintable():
+            if b"/connect+" in kind:
+                return Dialect.CONNECT_STREAM, kind
+            return Dialect.GRPC_WEB if b"/grpc-web" in kind else Dialect.GRPC, kind
+    by_query = b"connect=" in request.target and (b"connect", b"v1") in query_of(request.target)
+    return Dialect.CONNECT if by_query or request.values(b"connect-protocol-version") else Dialect.HTTP, b""
+
+
+def read_grpc_status(value: bytes) -> int:
+    return _GRPC_STATUSES.get(value, GRPC_UNKNOWN)
+
+
+def is_inner_timeout(status: int, grpc_status: int) -> bool:
+    return status == 504 or grpc_status == GRPC_DEADLINE_EXCEEDED

@@ -1,0 +1,46 @@
+"""A request's head. Each protocol keeps its fields in its own form, and gives each one a position."""
+
+Fields = list[tuple[bytes, bytes]]
+
+
+class Request:
+    # Most requests never change these, so they do not pay for setting them.
+    parent_token: bytes | None = None  # put in its baggage on the way in, and taken out on the way out
+    deadline_fields: Fields | None = None
+    deadlines_at: tuple[int, ...] = ()
+    is_rpc = False  # its content type is one of `dialects.RPC_TYPES`
+    expects_continue = False
+    request_id = b""
+
+    def __init__(self, method: bytes, target: bytes) -> None:
+        self.method = method
+        self.target = target
+
+    def values(self, name: bytes) -> list[bytes]:
+        """The values of the header with this lower-case name."""
+        raise NotImplementedError
+
+    def value_at(self, position: int) -> bytes:
+        raise NotImplementedError
+
+    def set_at(self, position: int, value: bytes) -> None:
+        raise NotImplementedError
+
+    def remove_at(self, position: int) -> None:
+        """The positions of the others stay as they are."""
+        raise NotImplementedError
+
+    def append(self, name: bytes, value: bytes, unique: bool) -> None:
+        """`unique`: no other request has this value, so it is not worth compressing."""
+        raise NotImplementedError
+
+
+class SampleRequest(Request):
+    """One that will never be sent: it is only matched against routes, or its head could not be read."""
+
+    def __init__(self, method: bytes = b"", target: bytes = b"", fields: Fields | None = None) -> None:
+        super().__init__(method, target)
+        self._fields = fields or []
+
+    def values(self, name: bytes) -> list[bytes]:
+        return [value for sent_name, value in self._fields if sent_name == name]

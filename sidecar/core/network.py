@@ -1,0 +1,58 @@
+"""What the config says of addresses and connections, as immutable values."""
+
+from msgspec import Struct
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """What protects the sidecar itself."""
+
+    head_bytes: int = 64 * 1024
+    head_timeout_s: float = 10.0
+    caller_idle_s: float = 660.0  # above the 10 minutes for which load balancers keep a connection
+    connections: int | None = None  # None: as many as the descriptor limit allows
+    watches: int = 10_000
+    detached: int = 1000
+    connection_age_s: float = 60.0
+
+
+class Address(Struct, frozen=True):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+# As a listener's host: IPv4, and IPv6 where there is any.
+EVERY_ADDRESS = "*"
+
+
+class Endpoint(Struct, frozen=True):
+    """Where an upstream listens: a TCP address, or the path of a Unix socket."""
+
+    address: Address | str
+    secure: bool = False
+
+    @property
+    def authority(self) -> str | None:
+        """As a `Host` header names it."""
+        if isinstance(self.address, str):
+            return None
+        return str(self.address).removesuffix(":443" if self.secure else ":80")
+
+    def __str__(self) -> str:
+        if isinstance(self.address, str):
+            return f"unix:{self.address}"
+        return f"{'https' if self.secure else 'http'}://{self.address}"
+
+
+class Upstream(Struct, frozen=True, kw_only=True):
+    """How to reach an upstream."""
+
+    endpoint: Endpoint
+    connect_s: float = 5.0
+    keepalive_s: float = 1.0  # below gunicorn's 2 s, because a POST cannot be sent again
+    connect_from: str = "auto"
+    verify: bool = True
+    ca_pem: str | None = None
+    server_name: str | None = None

@@ -1,0 +1,1 @@
+"""Routes, and the policy that each one has."""

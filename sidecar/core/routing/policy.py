@@ -1,0 +1,39 @@
+"""What the config says of one operation, as an immutable value."""
+
+from enum import Enum
+from math import inf
+
+from msgspec import Struct
+
+from sidecar.core.routing.server_cap import ServerCap
+
+
+class StreamMode(Enum):
+    AUTO = "auto"
+    ALWAYS = "true"
+    NEVER = "false"
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    """The limits of one operation."""
+
+    timeout_s: float = 30.0
+    upload_s: float | None = None
+    stream: StreamMode = StreamMode.AUTO
+    stream_s: float = inf
+    idle_s: float = 300.0
+    margin_s: float = 0.01  # never below LEAST_MARGIN_S
+    grace_s: float = 5.0
+    inherit: bool = True
+    idempotent: bool | None = None  # None: the method decides
+    propagate: bool | None = None  # None: as `idempotent`
+    detached_s: float | None = None
+    server_cap: ServerCap | None = None
+    reveal_calls: bool = False
+    observe: bool = False
+    # Whether the route set `timeout` or left it to the top level: "route" or "default".
+    timeout_source: str = "default"
+
+    @property
+    def mode(self) -> str:
+        return "observe" if self.observe else "enforce"

@@ -1,0 +1,178 @@
+"""The caller's side of one request. A protocol's subclass moves its bytes.
+
+- The two directions run at once. Each side is read only as fast as the other takes it.
+- The request is finished once the caller has the whole reply, and the upstream wants no more of the request.
+
+    the reply:  AWAITED ─► HELD ─► PASSING ─► PASSED
+                   └──────────────────┘
+"""
+
+from typing import Final
+
+from sidecar.core.failure.causes import Cause
+from sidecar.core.failure.reply import Failure
+from sidecar.core.lifecycle.exchange import ARRIVED, ENDED, LEFT, PRESENT, STREAMING
+from sidecar.core.lifecycle.outcome import caller_hung_up, caller_lost
+from sidecar.downstream.hold import MOST_HELD_BYTES, Hold
+from sidecar.upstream.attempt import CONNECTING, Attempt
+from sidecar.upstream.dispatch import AWAITS_CONTINUE, UNWANTED, UPLOADED, UPLOADING, Dispatcher
+
+AWAITED: Final = 0
+HELD: Final = 1  # with its head, until it is whole
+PASSING: Final = 2
+PASSED: Final = 3
+
+
+class Relay(Dispatcher):
+    reply: int = AWAITED
+    _hold: Hold | None = None
+    _held = b""
+
+    # What a protocol does
+
+    def write_head(self, body: bytes) -> None:
+        raise NotImplementedError
+
+    def write_body(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def write_failure(self, failure: Failure, now: float) -> None:
+        raise NotImplementedError
+
+    def reply_backlog(self) -> int:
+        """The bytes that the caller has yet to take."""
+        raise NotImplementedError
+
+    def throttle(self, request_backlog: int) -> None:
+        """The upstream has yet to take this many bytes. -1: there is nowhere to send any."""
+        raise NotImplementedError
+
+    # From the caller
+
+    def request_data(self, data: bytes, ended: bool, now: float) -> None:
+        exchange = self.exchange
+        if ended or self.upload != UNWANTED:
+            self.upload = UPLOADED if ended else UPLOADING
+        self.send_body(data)
+        if exchange.request.is_rpc:
+            exchange.message_came(now)
+        if ended:
+            exchange.upload_ended(now)
+        if exchange.phase != ARRIVED:
+            self.watch_deadline()
+            self.moved(now)
+
+    def caller_half_closed(self, now: float) -> None:
+        """It will send no more. It may or may not be there to read."""
+        caller_hung_up(self.exchange, now)
+        self.watch_deadline()
+        self._pass_half_close(now)
+
+    def _pass_half_close(self, now: float) -> None:
+        """The upstream then acts as it would with no sidecar."""
+        exchange, winner = self.exchange, self.winner
+        if winner is not None and winner.tunnel:
+            self.upload = UPLOADED
+        if winner is not None and self.reply == PASSED:
+            self.finish(winner, now)
+        elif exchange.caller == LEFT:  # after a timeout it is not passed on, so that the reply can be counted
+            sent = [attempt for attempt in self.attempts if attempt.state != CONNECTING]
+            passed = [attempt for attempt in sent if not exchange.detached and attempt.half_close()]
+            if passed == sent:
+                return
+            if winner is not None and winner.tunnel:
+                self.finish(winner, now)
+            elif self.upload != UPLOADED:
+                self.fail(Cause.CALLER_GONE, now)
+
+    def caller_lost(self, now: float) -> None:
+        if self.winner is not None and self.reply == PASSED:
+            self.finish(self.winner, now)
+        elif self.exchange.phase != ENDED:
+            self.end_with(caller_lost(self.exchange, now, self.send_stalled()), now)
+
+    # From the upstream
+
+    def attempts_changed(self, now: float) -> None:
+        if self.exchange.caller != PRESENT:
+            self._pass_half_close(now)
+        if self.has_body:
+            self.update_backpressure(now)
+
+    def on_interim(self, status: int, now: float) -> None:
+        if status == 100 and self.upload == AWAITS_CONTINUE:
+            self.upload = UPLOADING
+
+    def reply_head_came(self, status: int, length: int, body: bytes, whole: bool, now: float) -> None:
+        """`length` is negative if none is declared. `body` came with the head."""
+        exchange = self.exchange
+        if whole or not 0 < length <= MOST_HELD_BYTES or exchange.phase == STREAMING or exchange.status:
+            self._pass_head(status, body)
+        else:
+            self.reply, self._held, self._hold = HELD, body, Hold(now)
+
+    def reply_data_came(self, data: bytes, whole: bool, now: float) -> None:
+        if self._hold is None:
+            self.write_body(data)
+            return
+        self._held += data
+        if whole:
+            self._release()
+        else:
+            self._hold.more_came(now, self._release)
+
+    def _release(self) -> None:
+        body, self._held = self._held, b""
+        self._end_hold()
+        if self.winner is not None:
+            self._pass_head(self.winner.status, body)
+
+    def _end_hold(self) -> None:
+        if self._hold is not None:
+            self._hold.end()
+            self._hold = None
+
+    def _pass_head(self, status: int, body: bytes) -> None:
+        self.reply = PASSING
+        self.write_head(body)
+        self.exchange.status = status
+
+    def failed(self, failure: Failure, now: float) -> None:
+        self._end_hold()
+        self.write_failure(failure, now)
+
+    # Both ways
+
+    def moved(self, now: float) -> None:
+        winner = self.winner
+        if winner is not None and self.reply == PASSED and not self._wants_upload(winner):
+            self.finish(winner, now)
+        else:
+            self.exchange.moved(now)
+            self.update_backpressure(now)
+
+    def _wants_upload(self, winner: Attempt) -> bool:
+        """After the whole reply."""
+        if self.upload != UPLOADING or self.exchange.caller != PRESENT or self.exchange.request.is_rpc:
+            return False
+        return winner.request_backlog() >= 0
+
+    def update_backpressure(self, now: float) -> None:
+        """And note who is holding things up."""
+        if self.exchange.phase == ENDED:
+            return
+        reply_backlog, request_backlog = self.reply_backlog(), -1
+        for attempt in self.attempts:
+            if attempt.state != CONNECTING:
+                attempt.throttle(reply_backlog)
+                request_backlog = max(request_backlog, attempt.request_backlog())
+        self.throttle(request_backlog)
+        owes_body = self.upload == UPLOADING and request_backlog == 0 and not self._is_conversation()
+        self.exchange.wait_on_caller(reply_backlog > 0 or owes_body, now)
+
+    def _is_conversation(self) -> bool:
+        """Whether the request may stay open for as long as its caller likes."""
+        exchange, winner = self.exchange, self.winner
+        if exchange.request.is_rpc:
+            return exchange.streams or winner is not None
+        return exchange.request.method == b"CONNECT" or (winner is not None and winner.tunnel)

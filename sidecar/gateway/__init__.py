@@ -1,1 +1,0 @@
-"""Who is let in, and where each request goes, whatever its protocol."""

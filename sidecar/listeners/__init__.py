@@ -1,0 +1,1 @@
+"""Opens the ports, accepts callers, and applies each new config."""

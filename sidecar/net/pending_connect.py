@@ -1,0 +1,56 @@
+"""The task that opens a connection which could not be made at once."""
+
+import asyncio
+import socket
+
+from sidecar.core.failure.causes import Cause
+from sidecar.core.permits import Permit
+from sidecar.net.dial import Dialer, DialError
+from sidecar.net.reactor import reactor
+from sidecar.net.tls import TlsSession
+
+
+class ConnectListener:
+    """It hears once, unless it cancels."""
+
+    def connected(self, sock: socket.socket, tls: TlsSession | None) -> None:
+        raise NotImplementedError
+
+    def unreachable(self, cause: Cause, error: str) -> None:
+        raise NotImplementedError
+
+    def crashed(self, error: Exception) -> None:
+        raise NotImplementedError
+
+
+class PendingConnect:
+    def __init__(self, dialer: Dialer, alpn: str, permit: Permit, listener: ConnectListener) -> None:
+        """The permit is released unless the listener is given a socket."""
+        self._permit = permit
+        self._listener: ConnectListener | None = listener
+        self._on_loop = Permit(reactor.tasks)
+        self._task = asyncio.create_task(dialer.dial(alpn))
+        self._task.add_done_callback(self._done)
+
+    def cancel(self) -> None:
+        self._listener = None
+        self._task.cancel()
+
+    def _done(self, task: asyncio.Task[tuple[socket.socket, TlsSession | None]]) -> None:
+        self._on_loop.release()
+        listener, failed = self._listener, task.cancelled() or task.exception() is not None
+        self._listener = None
+        if failed or listener is None:
+            self._permit.release()
+        if listener is None:
+            if not failed:
+                task.result()[0].close()
+            return
+        try:
+            listener.connected(*task.result())
+        except Exception as error:
+            if isinstance(error, DialError):
+                listener.unreachable(error.cause, str(error))
+            else:
+                listener.crashed(error)
+            error.__traceback__ = None  # it holds this frame, and so the task that holds it

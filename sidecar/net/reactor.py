@@ -1,0 +1,116 @@
+"""Serves the sockets and the alarms, as one callback of the event loop.
+
+A turn reads every ready socket, then handles all that it read, then writes all that resulted. So each stage
+runs from a warm cache, and a peer is woken once for many messages.
+
+Requests seldom come in batches, and a pass of the event loop for each would add a fifth to their cost. So the
+callback goes on taking turns for a moment, unless a task is at work on the loop.
+"""
+
+import asyncio
+import time
+from math import inf
+from typing import Final
+
+from sidecar.core.permits import Usage
+from sidecar.net.alarm import schedule
+from sidecar.net.poller import READABLE, poller, readers
+from sidecar.net.transport import BULK_BYTES, Transport, batch, transports
+
+# A longer turn would make its clock, and so the budgets that it forwards, stale.
+MOST_IN_A_TURN: Final = 64
+LONGEST_RUN_S: Final = 0.002
+TIMER_ROUNDING_S: Final = 0.001  # uvloop's. Its timer is set this much early, and our own clock decides.
+
+monotonic: Final = time.monotonic
+_poll: Final = poller.poll
+_READABLE: Final[int] = READABLE
+
+
+class Reactor:
+    def __init__(self) -> None:
+        self.tasks = Usage()  # that are at work on the loop, and must not be kept waiting
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._timer: asyncio.Handle | None = None
+        self._timer_at = inf
+
+    def attach(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop, self._timer, self._timer_at = loop, None, inf
+        loop.add_reader(poller.fileno(), self._run)
+        schedule.wake = self._wake
+
+    def _wake(self) -> None:
+        self._run_by(0.0)
+
+    def _run_by(self, due_at: float) -> None:
+        if due_at < self._timer_at and self._loop is not None and not self._loop.is_closed():
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer = self._loop.call_later(max(due_at - monotonic() - TIMER_ROUNDING_S, 0.0), self._ring)
+            self._timer_at = due_at
+
+    def _ring(self) -> None:
+        self._timer, self._timer_at = None, inf
+        self._run()
+
+    def _run(self) -> None:
+        schedule.is_watched = True
+        try:
+            now: float = monotonic()
+            ends_at = now + LONGEST_RUN_S
+            while True:
+                if now >= schedule.next_at:
+                    schedule.ring_due(now)
+                    now = monotonic()
+                batch.flush()
+                yields = self.tasks.taken > 0
+                now = _turn(0.0 if yields else max(min(ends_at, schedule.next_at) - now, 0.0))
+                if yields or now >= ends_at:
+                    return
+        finally:
+            schedule.is_watched = False
+            self._run_by(schedule.next_at)
+
+
+def _turn(wait_s: float) -> float:
+    """Return the time at its end."""
+    arrivals: list[tuple[Transport, bytes | None]] = []
+    others: list[int] = []
+    ready: list[tuple[int, int]] = _poll(wait_s, MOST_IN_A_TURN)
+    for descriptor, events in ready:
+        transport = transports.get(descriptor)
+        if transport is None:
+            others.append(descriptor)
+            continue
+        data = transport.fetch() if events == _READABLE else None
+        arrivals.append((transport, data))
+        if data is not None and len(data) > BULK_BYTES:  # passed on at once, while it is in the cache
+            _handle(arrivals)
+            arrivals.clear()
+    _handle(arrivals)
+    for descriptor in others:
+        if reader := readers.get(descriptor):  # otherwise it was a transport that closed earlier in this turn
+            reader()
+    return monotonic()
+
+
+def _handle(arrivals: list[tuple[Transport, bytes | None]]) -> None:
+    now: float = monotonic()
+    batch.is_open = True
+    try:
+        for transport, data in arrivals:
+            try:
+                if data is None:
+                    transport.catch_up(reads=1)
+                elif not data:
+                    transport.end_input()
+                elif transport.open:
+                    transport.received(data, now)
+            except Exception as error:
+                transport.crashed(error)
+    finally:
+        batch.is_open = False
+    batch.flush()
+
+
+reactor: Final = Reactor()

@@ -1,0 +1,266 @@
+"""Takes one request to its upstream: admit, then attempts, then a winner. Only this decides what is next.
+
+- A request may have several attempts, one after another or at once. The first final head wins.
+- It ends by one of two exits, `finish` and `end_with`. Then it has no attempts, and none refers to it.
+- A subclass is the caller's side of the request.
+"""
+
+from time import monotonic
+from typing import Final
+
+from sidecar.core.failure.causes import Cause
+from sidecar.core.failure.reply import Failure
+from sidecar.core.lifecycle.admit import admit
+from sidecar.core.lifecycle.edits import AttemptEdits
+from sidecar.core.lifecycle.exchange import ARRIVED, ENDED, PRESENT, Exchange
+from sidecar.core.lifecycle.late import LateOutcome
+from sidecar.core.lifecycle.outcome import Outcome, expire, fail, finish
+from sidecar.core.permits import Permit
+from sidecar.net.alarm import Alarm
+from sidecar.net.transport import Transport
+from sidecar.upstream.attempt import CONNECTING, REPLIED, Attempt, AttemptListener, Break
+from sidecar.upstream.pool import Pool
+from sidecar.upstream.replay import ReplayBuffer
+from sidecar.upstream.watch import Watch
+
+# A server's timer may be this much ahead of the budget that it was sent.
+TIMER_SLACK_S: Final = 0.002
+# Under load, a server that ends each connection after so many requests leaves a stream out more than once.
+MOST_RESENDS_AFTER_GOAWAY: Final = 10
+
+# The request's body.
+AWAITS_CONTINUE: Final = 0
+UPLOADING: Final = 1
+UNWANTED: Final = 2  # the upstream has answered that it wants no more of it
+UPLOADED: Final = 3
+
+
+class Dispatcher(AttemptListener):
+    # Most requests never change these, so they do not pay for setting them.
+    has_body = False
+    upload: int = UPLOADED
+    winner: Attempt | None = None
+    _replay: ReplayBuffer | None = None
+    _resends = 0
+
+    def __init__(self, exchange: Exchange, pool: Pool, alarm: Alarm) -> None:
+        """The owner of the alarm calls `expire_due` when it rings."""
+        self.exchange = exchange
+        self.attempts: list[Attempt] = []
+        self.alarm = alarm
+        self.pool = pool
+
+    # What the caller's side does
+
+    def new_attempt(self, permit: Permit) -> Attempt:
+        raise NotImplementedError
+
+    def attempts_changed(self, now: float) -> None:
+        """One has been sent, or has to wait for a connection."""
+        raise NotImplementedError
+
+    def succeeded(self, now: float) -> None:
+        raise NotImplementedError
+
+    def failed(self, failure: Failure, now: float) -> None:
+        raise NotImplementedError
+
+    # The request
+
+    def admit(self, has_body: bool, now: float) -> bool:
+        """Return False if that has ended it."""
+        if has_body:
+            self.has_body = True
+            self.upload = AWAITS_CONTINUE if self.exchange.request.expects_continue else UPLOADING
+            self._replay = ReplayBuffer()
+        refusal = admit(self.exchange, has_body, now)
+        if refusal is not None:
+            self.end_with(refusal, now)
+        return refusal is None
+
+    def start(self, reuse: bool, now: float) -> None:
+        if self.exchange.phase != ENDED and not self._is_out_of_time(now):
+            self.add_attempt(reuse, now)
+
+    def add_attempt(self, reuse: bool, now: float) -> None:
+        """`reuse`: it may go on a connection that is already open."""
+        attempt = self.new_attempt(Permit(self.exchange.cluster.at_work))
+        self.attempts.append(attempt)
+        self.pool.acquire(attempt, reuse, now)
+        if attempt.state == CONNECTING:
+            self.watch_deadline()
+            self.attempts_changed(now)
+
+    def send_body(self, data: bytes) -> None:
+        for attempt in self.attempts:
+            if attempt.state != CONNECTING:
+                attempt.write_body(data, self.upload == UPLOADED)
+        if self._replay is not None:
+            self._replay.add(data)
+            self._trim_replay(self._replay)
+
+    def _trim_replay(self, replay: ReplayBuffer) -> None:
+        for attempt in self.attempts:
+            if attempt.state == CONNECTING:
+                return
+        if self.exchange.phase != ARRIVED:
+            replay.trim()
+
+    # What an attempt reports
+
+    def on_dialing(self, attempt: Attempt, now: float) -> None:
+        if len(self.attempts) == 1:  # otherwise the request is not held up by it
+            self.exchange.dialing(now)
+
+    def on_connected(self, attempt: Attempt, connection: Transport, now: float) -> None:
+        exchange, replay = self.exchange, self._replay
+        exchange.connected()
+        if self._is_out_of_time(now):
+            return
+        exchange.sending(now)
+        body = b"" if replay is None else replay.body()
+        attempt.send(connection, AttemptEdits(exchange, now), body, self.upload == UPLOADED, now)
+        if replay is not None:
+            self._trim_replay(replay)
+        self.watch_deadline()
+        self.attempts_changed(now)
+
+    def on_unreachable(self, attempt: Attempt, cause: Cause, why: str, error: str) -> None:
+        now = monotonic()
+        self._close(attempt, now)
+        if not self.attempts:
+            self.fail(cause, now, why, error)
+
+    def on_head(self, attempt: Attempt, open_ended: bool, now: float) -> None:
+        self.winner, self._replay = attempt, None
+        if len(self.attempts) > 1:
+            for loser in [other for other in self.attempts if other is not attempt]:
+                self._close(loser, now)
+        self.exchange.reply_began(open_ended, now)
+        self.watch_deadline()
+        if (
+            self.upload == AWAITS_CONTINUE or (self.upload == UPLOADING and attempt.status >= 300)
+        ) and not attempt.tunnel:
+            self.upload = UNWANTED
+
+    def on_break(self, attempt: Attempt, kind: Break, why: str, now: float) -> None:
+        not_processed = kind in (Break.REFUSED, Break.LEFT_OUT, Break.UNSENT) and not attempt.heard
+        if not_processed:
+            self.exchange.not_processed()
+        if kind is not Break.OVERSIZED or len(self.attempts) > 1:  # or a watch may yet read it
+            self._close(attempt, now)
+            if self.attempts:
+                self._wait_for_others(now)
+                return
+        if kind in (Break.GARBLED, Break.OVERSIZED):
+            self.fail(Cause.BAD_RESPONSE, now, why)
+        elif kind is Break.RESET:
+            # A server that gives up at its budget is a timeout. Our limit is near, and names the cause.
+            if not self._budget_is_spent(attempt, now):
+                self.fail(Cause.CONNECTION_LOST, now, why)
+        elif self._may_resend(attempt, kind, not_processed, now):
+            self._resends += 1
+            self.add_attempt(kind in (Break.REFUSED, Break.LEFT_OUT), now)
+        elif not_processed and kind is not Break.UNSENT:
+            self.fail(Cause.CONNECTION_REFUSED, now, "it refused the stream")
+        else:
+            self.fail(Cause.CONNECTION_LOST, now)
+
+    def _wait_for_others(self, now: float) -> None:
+        if all(attempt.state == CONNECTING for attempt in self.attempts):
+            self.exchange.dialing(now)
+            self.watch_deadline()
+
+    def _may_resend(self, attempt: Attempt, kind: Break, not_processed: bool, now: float) -> bool:
+        exchange = self.exchange
+        if attempt.heard or (self._replay is not None and not self._replay.is_whole):
+            return False
+        if exchange.caller != PRESENT or now >= exchange.deadline.ends_at:
+            return False
+        if self._resends >= (MOST_RESENDS_AFTER_GOAWAY if kind is Break.LEFT_OUT else 1):
+            return False
+        # A server may close a kept connection just as we use it. One that closes a new one has failed.
+        return not_processed or (attempt.reused and exchange.idempotent)
+
+    def _budget_is_spent(self, attempt: Attempt, now: float) -> bool:
+        """And still stands for our limit, which an endless reply or a parent's answer may have lifted."""
+        last_at = self.exchange.deadline.ends_at - self.exchange.policy.margin_s
+        return now + TIMER_SLACK_S >= max(attempt.budget_ends_at, last_at)
+
+    def _close(self, attempt: Attempt, now: float) -> None:
+        self.attempts.remove(attempt)
+        attempt.close(False, self.upload != UPLOADED, now)
+
+    # Time
+
+    def watch_deadline(self) -> None:
+        self.alarm.ring_by(self.exchange.deadline.due_at)
+
+    def is_due(self, now: float) -> bool:
+        return self.exchange.deadline.due_at <= now and self.exchange.phase != ENDED
+
+    def _is_out_of_time(self, now: float) -> bool:
+        return now >= self.exchange.deadline.ends_at and self.expire(now)
+
+    def expire(self, now: float) -> bool:
+        """Return whether that ended it."""
+        outcome = expire(self.exchange, now, self.send_stalled())
+        if outcome is not None:
+            self.end_with(outcome, now)
+        return outcome is not None
+
+    def send_stalled(self) -> bool:
+        return any(attempt.state != CONNECTING and attempt.request_backlog() > 0 for attempt in self.attempts)
+
+    # The exits
+
+    def finish(self, winner: Attempt, now: float) -> None:
+        self.exchange.grpc_status = winner.grpc_status
+        finish(self.exchange, now)
+        self.winner = None
+        self.attempts.clear()
+        winner.close(True, self.upload != UPLOADED, now)
+        self.succeeded(now)
+
+    def fail(self, cause: Cause, now: float, why: str = "", error: str = "", status: int = 0) -> None:
+        if self.exchange.phase != ENDED:
+            self.end_with(fail(self.exchange, cause, now, why, error, status), now)
+
+    def end_with(self, outcome: Outcome, now: float) -> None:
+        if outcome.late is not None:
+            self._hand_over(outcome.late, outcome.failure.cause, now)
+        self.close_attempts(now)
+        self.failed(outcome.failure, now)
+
+    def close_attempts(self, now: float) -> None:
+        self.winner = None
+        while self.attempts:
+            self._close(self.attempts[-1], now)
+
+    def _hand_over(self, late: LateOutcome, cause: Cause, now: float) -> None:
+        """The attempt that has been at the upstream longest is watched."""
+        sent = [attempt for attempt in self.attempts if attempt.state != CONNECTING]
+        late.status = 0 if self.winner is None else self.winner.status
+        if not sent:
+            late.abandon(cause.label if cause is Cause.BAD_RESPONSE else "connection_lost", now)
+        elif sent[0].state == REPLIED:
+            late.replied(now)
+        elif sent[0].tunnel or (late.to_the_end and self.upload != UPLOADED):
+            late.abandon(cause.label, now)
+        else:
+            self.attempts.remove(sent[0])
+            Watch(late, sent[0]).begin(now)
+
+
+def expire_due(dispatchers: list[Dispatcher], caller: Transport, now: float) -> None:
+    """The sockets are read first: after a pause (CPU throttling), what came in time is still in them."""
+    due = [dispatcher for dispatcher in dispatchers if dispatcher.is_due(now)]
+    if not due:
+        return
+    for transport in {attempt.awaited_transport() for dispatcher in due for attempt in dispatcher.attempts}:
+        if transport is not None:
+            transport.catch_up()
+    caller.catch_up()
+    for dispatcher in due:
+        if dispatcher.is_due(now):
+            dispatcher.expire(monotonic())
