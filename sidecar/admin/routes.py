@@ -12,7 +12,7 @@ from sidecar.core.failure.causes import Cause
 from sidecar.core.lifecycle.cluster_info import ClusterInfo
 from sidecar.core.routing.policy import Policy
 from sidecar.core.routing.table import Route
-from sidecar.core.stats.counts import BEGUN, FINE_BOUNDS, RouteCounts
+from sidecar.core.stats.counts import FINE_BOUNDS, RouteCounts
 from sidecar.core.stats.status import RouteStatus
 
 
@@ -54,7 +54,7 @@ def describe_counts(clusters: list[ClusterInfo]) -> Iterator[RouteStatus]:
                 mode=policy.mode,
                 own_keys=_own_keys(route, cluster.routes.default.policy),
             )
-            if route.counts.tally[BEGUN]:
+            if route.counts.begun:
                 _add_counts(status, route.counts)
                 _add_unended(status, route.counts, policy)
             yield status

@@ -13,13 +13,13 @@ from sidecar.core.permits import Permit
 from sidecar.downstream.hold import Hold
 from sidecar.downstream.relay import Relay
 from sidecar.http1.bodies import Body
-from sidecar.http1.pool import Http1Connection
+from sidecar.http1.pool import ConnectionUser, Http1Connection
 from sidecar.http1.replies import parse_reply
 from sidecar.http1.reply_shape import ReplyShape
 from sidecar.http1.requests import Http1Request
 from sidecar.http1.slow_head import SlowHead
 from sidecar.net.transport import Transport
-from sidecar.upstream.attempt import REPLIED, REPLYING, SENT, Attempt, Break
+from sidecar.upstream.attempt import REPLIED, REPLYING, SENT, Break
 
 TUNNEL_IS_OPEN: Final = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
@@ -42,7 +42,7 @@ class ReplyReceiver(Relay):
         raise NotImplementedError
 
 
-class Http1Attempt(Attempt):
+class Http1Attempt(ConnectionUser):
     # Most attempts never change these, so they do not pay for setting them.
     _body: Body | None = None  # of a reply that did not come whole with its head
     _hold: Hold | None = None  # of a head that has come only in part

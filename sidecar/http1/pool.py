@@ -2,27 +2,31 @@
 
 import socket
 from time import monotonic
-from typing import Final, Protocol
+from typing import Final
 
 from sidecar.core.permits import Permit
 from sidecar.http1.replies import reply_reader
 from sidecar.net.alarm import Alarm
 from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport
+from sidecar.upstream.attempt import Attempt
 from sidecar.upstream.connector import Connector
 from sidecar.upstream.pool import Dial, Pool
 
 SWEEP_EVERY_S: Final = 0.1
 
 
-class ConnectionUser(Protocol):
-    def received(self, data: bytes, now: float) -> None: ...
+class ConnectionUser(Attempt):
+    """What a connection tells the attempt that it serves. Each is as in `Transport`."""
 
-    def ended(self, broken: bool) -> None: ...
+    def received(self, data: bytes, now: float) -> None:
+        raise NotImplementedError
 
-    def flow_changed(self) -> None: ...
+    def ended(self, broken: bool) -> None:
+        raise NotImplementedError
 
-    def crashed(self, error: Exception) -> None: ...
+    def flow_changed(self) -> None:
+        raise NotImplementedError
 
 
 class Http1Connection(Transport):
@@ -78,7 +82,6 @@ class Http1Pool(Pool):
         while self._idle:
             connection = self._idle.popitem()[0]
             if now < connection.stale_at:
-                self.quota.idle.pop(connection, None)
                 connection.written = False
                 return connection
             connection.drop()
@@ -101,17 +104,23 @@ class Http1Pool(Pool):
             return
         connection.read(True)
         connection.stale_at = stale_at
-        self._idle[connection] = self.quota.idle[connection] = None
+        self._idle[connection] = None
         self._alarm.ring_by(stale_at)
 
     def evict(self, connection: Http1Connection) -> None:
         if connection in self._idle:
             connection.drop()
 
+    def evict_idle(self) -> bool:
+        for connection in self._idle:
+            connection.drop()
+            return True
+        return False
+
     def forget(self, connection: Http1Connection) -> None:
         """It has closed."""
         self._idle.pop(connection, None)
-        self.quota.idle.pop(connection, None)
+        self.count_connection(-1)
 
     def close(self) -> None:
         self._keepalive_s = 0.0

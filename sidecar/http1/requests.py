@@ -67,14 +67,16 @@ class Http1Request(Request):
         _add_line(self._parts, name, value)
 
     def head(self, edits: AttemptEdits) -> bytes:
-        parts = self._parts.copy()
-        if edits.query:
-            end = len(self.method) + 1 + len(self.target)
-            parts[0] = parts[0][:end] + edits.query + parts[0][end:]
+        parts = self._parts
+        own = len(parts)
         for name, value in edits.fields:
             _add_line(parts, name, value)
         parts.append(b"\r\n\r\n")
-        return b"".join(parts)
+        head = b"".join(parts)
+        while len(parts) > own:
+            parts.pop()
+        end = len(self.method) + 1 + len(self.target)
+        return head[:end] + edits.query + head[end:] if edits.query else head
 
 
 def _add_line(parts: list[bytes], name: bytes, value: bytes) -> None:

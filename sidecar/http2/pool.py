@@ -40,8 +40,6 @@ class Http2Connection(Connection):
         return not (self.blocked and self.is_clogged)
 
     def open_stream(self) -> Stream:
-        if not self.streams:
-            self._pool.quota.idle.pop(self, None)
         self.last_id += 2 if self.last_id else 1
         self._retired = self.last_id == LARGEST
         return Stream(self, self.last_id)
@@ -51,16 +49,9 @@ class Http2Connection(Connection):
         self.stream_closed()
 
     def stream_closed(self) -> None:
-        if self.open and not self.streams:
-            if self._retired:
-                self.close()
-            else:
-                self._pool.quota.idle[self] = None
-
-    def close(self) -> None:
-        self._retired = True
-        self.write_goaway(0, NO_ERROR, "")
-        super().close()
+        if self._retired and self.open and not self.streams:
+            self.write_goaway(0, NO_ERROR, "")
+            self.close()
 
     def settings_changed(self) -> None:
         dial = self._dial
@@ -83,7 +74,7 @@ class Http2Connection(Connection):
         dial, self._dial, self._retired = self._dial, None, True
         self._alarm.discard()
         self._pool.connections.remove(self)
-        self._pool.quota.idle.pop(self, None)
+        self._pool.count_connection(-1)
         self._permit.release()
         if dial is not None and self.fault:
             dial.fail(Cause.BAD_RESPONSE, f"the caller used HTTP/2, and {self.fault}")
@@ -119,9 +110,12 @@ class Http2Pool(Pool):
     def has_room(self, connection: Transport) -> bool:
         return isinstance(connection, Http2Connection) and connection.has_room
 
-    def keep_if_unused(self, connection: Transport, now: float) -> None:
-        if isinstance(connection, Http2Connection):
-            connection.stream_closed()
+    def evict_idle(self) -> bool:
+        for connection in self.connections:
+            if connection.has_room and not connection.streams:
+                connection.retire()
+                return True
+        return False
 
     def close(self) -> None:
         for connection in self.connections.copy():

@@ -12,7 +12,7 @@ from sidecar.net.dial import Dialer
 from sidecar.net.pending_connect import ConnectListener, PendingConnect
 from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport
-from sidecar.upstream.quota import ConnectionQuota
+from sidecar.upstream.quota import ConnectionQuota, Evictor
 
 
 class Waiter:
@@ -33,12 +33,13 @@ class Waiter:
         raise NotImplementedError
 
 
-class Pool:
+class Pool(Evictor):
     def __init__(self, dialer: Dialer, quota: ConnectionQuota, alpn: str, multiplexed: bool) -> None:
         self.dialer = dialer
         self.quota = quota
         self.alpn = alpn
         self.multiplexed = multiplexed
+        self._open_connections = 0
         self.shared_dial: Dial | None = None  # that of a multiplexed pool, which later waiters join
 
     # What a protocol does
@@ -55,7 +56,7 @@ class Pool:
         raise NotImplementedError
 
     def keep_if_unused(self, connection: Transport, now: float) -> None:
-        raise NotImplementedError
+        """It has been offered to those who waited for it."""
 
     def close(self) -> None:
         """Connections that are in use close when their requests end."""
@@ -70,6 +71,14 @@ class Pool:
         else:
             waiter.dialing(now)
             self.join_dial([waiter], now)
+
+    def count_connection(self, change: int) -> None:
+        """One has opened or closed."""
+        self._open_connections += change
+        if not self._open_connections:
+            del self.quota.pools[self]
+        elif self._open_connections == change:
+            self.quota.pools[self] = None
 
     def join_dial(self, waiters: list[Waiter], now: float) -> None:
         under_way = self.shared_dial
@@ -122,6 +131,7 @@ class Dial(ConnectListener):
     def connected(self, sock: socket.socket, tls: TlsSession | None) -> None:
         assert self._permit is not None
         self.connection = self._pool.open(sock, tls, self._permit, self)
+        self._pool.count_connection(1)
         if not self._pool.multiplexed:
             self.ready()
 

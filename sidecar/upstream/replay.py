@@ -10,20 +10,23 @@ class ReplayBuffer:
 
     def __init__(self) -> None:
         self.is_whole = True
-        self._body = bytearray()
+        self._first = b""  # most bodies come in one piece, which is then never copied
+        self._rest: bytearray | None = None
 
     def add(self, data: bytes) -> None:
-        if self.is_whole:
-            self._body += data
+        if not self.is_whole:
+            return
+        if not self._first:
+            self._first = data
+        elif self._rest is None:
+            self._rest = bytearray(data)
+        else:
+            self._rest += data
 
     def body(self) -> bytes:
-        return bytes(self._body)
+        return self._first if self._rest is None else self._first + bytes(self._rest)
 
     def trim(self) -> None:
         """No attempt is waiting for it."""
-        if len(self._body) > MOST_REPLAYED_BYTES:
-            self.discard()
-
-    def discard(self) -> None:
-        self.is_whole = False
-        self._body.clear()
+        if len(self._first) + (0 if self._rest is None else len(self._rest)) > MOST_REPLAYED_BYTES:
+            self.is_whole, self._first, self._rest = False, b"", None

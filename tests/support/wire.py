@@ -83,7 +83,7 @@ class Message:
 class Wire:
     def __init__(self, sock):
         sock.settimeout(PATIENCE_S)
-        self.sock, self._buffer = sock, bytearray()
+        self.sock, self._buffer, self._reading = sock, bytearray(), threading.Lock()
 
     def send(self, data):
         self.sock.sendall(data)
@@ -96,7 +96,8 @@ class Wire:
             time.sleep(pause_s)
 
     def _fill(self):
-        data = self.sock.recv(1 << 20)
+        with self._reading:
+            data = self.sock.recv(1 << 20)
         self._buffer += data
         return bool(data)
 
@@ -172,7 +173,8 @@ class Wire:
         with suppress(OSError):
             self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.sock.shutdown(socket.SHUT_RD)
-        self.sock.close()
+        with self._reading:  # or the reader would keep the socket open
+            self.sock.close()
 
 
 def connect(port, host="127.0.0.1", source=None):

@@ -15,6 +15,7 @@ from sidecar.core.network import Endpoint
 
 # gunicorn trusts any peer of a Unix socket, and lets it choose the view with these.
 _PATH_OVERRIDES: Final = (b"script_name", b"path_info")
+_NO_FIELDS: Final[Fields] = []
 
 
 class HeaderEdits:
@@ -107,7 +108,7 @@ class AttemptEdits:
     budget_ms = 0  # that the upstream is told, if any
 
     def __init__(self, exchange: Exchange, now: float) -> None:
-        self.fields: Fields = []
+        self.fields = _NO_FIELDS
         request, policy, deadline = exchange.request, exchange.policy, exchange.deadline
         if policy.observe:
             return

@@ -18,7 +18,6 @@ from sidecar.core.lifecycle.cluster_info import ClusterInfo
 from sidecar.core.message.request import Request
 from sidecar.core.routing.policy import StreamMode
 from sidecar.core.routing.table import Route
-from sidecar.core.stats.counts import BEGUN
 from sidecar.core.stats.recent import Record
 
 IDEMPOTENT_METHODS: Final = frozenset([b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE", b"QUERY"])
@@ -74,7 +73,7 @@ class Exchange:
         self.route = route
         self.policy = policy = route.policy
         self.counts = counts = route.counts
-        counts.tally[BEGUN] += 1.0
+        counts.begun += 1
         self.deadline = Deadline(policy, started_at)
         self.formats = cluster.deadline_headers.always_written
 

@@ -46,7 +46,7 @@ def relink(
         if context and not others:
             return b"", _with_link(context_others, token), token
         return _with_link(others, token), new_context, token
-    if not (tokens or context_tokens):
-        return None, None, None
-    believed = len(tokens) < 2 and len({*tokens, *context_tokens}) == 1  # of several, none is
-    return new_baggage, new_context, (tokens or context_tokens)[0] if believed else b""
+    if not context_tokens:  # of several tokens, none is believed
+        return new_baggage, None, None if not tokens else tokens[0] if len(tokens) == 1 else b""
+    agreed = len(context_tokens) == 1 and tokens in ([], context_tokens)
+    return new_baggage, new_context, context_tokens[0] if agreed else b""

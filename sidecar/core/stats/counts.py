@@ -22,12 +22,6 @@ FINE_BOUNDS: Final[tuple[float, ...]] = (
 )
 _COARSE_ENDS: Final = [0, *[FINE_BOUNDS.index(bound) + 1 for bound in SECONDS_BOUNDS]]
 
-# Places in a route's tally. Every request adds to these, so they lie side by side in one array:
-# as separate objects they cost 2 µs a request in cache misses, with 120 routes.
-BEGUN: Final = 0
-_DURATION_TOTAL: Final = 1
-_RATIO_TOTAL: Final = 2
-_DURATIONS: Final = 3
 _LEAST_RATIO_BOUND: Final = 0.1
 
 
@@ -46,22 +40,11 @@ class Histogram(NamedTuple):
 
 
 class RouteCounts:
-    __slots__ = (
-        *(
-            "tally",
-            "_other_statuses",
-            "_other_ratios",
-            "timeouts",
-            "failures",
-            "ignored_headers",
-            "timeout_s",
-        ),
-        *("watching", "abandoned", "late_replies", "_lateness", "_lateness_total_s"),
-        *("_unanswered", "_late", "_hidden", "grpc_statuses", "late_grpc_statuses", "inner_timeouts"),
-    )
-
     def __init__(self) -> None:
-        self.tally = array("d", [0]) * (_DURATIONS + len(FINE_BOUNDS))
+        self.begun = 0
+        self._duration_total_s = self._ratio_total = 0.0
+        # An array, because its numbers lie side by side. As objects they cost every request a cache miss.
+        self._durations = array("Q", [0]) * len(FINE_BOUNDS)
         # The usual status and the usual ratio are not counted: they are what is left of the total.
         self._other_ratios = [0] * len(RATIO_BOUNDS)
         self._other_statuses: defaultdict[int, int] = defaultdict(int)
@@ -83,10 +66,9 @@ class RouteCounts:
         self._hidden: defaultdict[int, int] = defaultdict(int)
 
     def count_request(self, status: int, duration_s: float, share_of_limit: float) -> None:
-        tally = self.tally
-        tally[_DURATIONS + bisect_left(FINE_BOUNDS, duration_s)] += 1.0
-        tally[_DURATION_TOTAL] += duration_s
-        tally[_RATIO_TOTAL] += share_of_limit
+        self._durations[bisect_left(FINE_BOUNDS, duration_s)] += 1
+        self._duration_total_s += duration_s
+        self._ratio_total += share_of_limit
         if share_of_limit > _LEAST_RATIO_BOUND:
             self._other_ratios[bisect_left(RATIO_BOUNDS, share_of_limit)] += 1
         if status != 200:
@@ -109,13 +91,13 @@ class RouteCounts:
 
     @property
     def latency(self) -> Latency:
-        ended = enumerate(self.tally[_DURATIONS:])
-        answered = [(index, int(count) - self._unanswered.get(index, 0)) for index, count in ended if count]
+        ended = enumerate(self._durations)
+        answered = [(index, count - self._unanswered.get(index, 0)) for index, count in ended if count]
         return Latency({index: n for index, n in answered if n}, dict(self._late), dict(self._hidden))
 
     @property
     def _ended(self) -> int:
-        return int(sum(self.tally[_DURATIONS:]))
+        return sum(self._durations)
 
     @property
     def requests(self) -> dict[int, int]:
@@ -125,18 +107,18 @@ class RouteCounts:
 
     @property
     def in_flight(self) -> int:
-        return int(self.tally[BEGUN]) - self._ended
+        return self.begun - self._ended
 
     @property
     def duration(self) -> Histogram:
-        fine = self.tally[_DURATIONS:]
+        fine = self._durations
         buckets = [sum(fine[start:end]) for start, end in pairwise(_COARSE_ENDS)]
-        return Histogram(SECONDS_BOUNDS, buckets, self.tally[_DURATION_TOTAL])
+        return Histogram(SECONDS_BOUNDS, buckets, self._duration_total_s)
 
     @property
     def budget_used(self) -> Histogram:
         buckets = [self._ended - sum(self._other_ratios), *self._other_ratios[1:]]
-        return Histogram(RATIO_BOUNDS, buckets, self.tally[_RATIO_TOTAL])
+        return Histogram(RATIO_BOUNDS, buckets, self._ratio_total)
 
     @property
     def lateness(self) -> Histogram:
