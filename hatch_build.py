@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,10 @@ class Compile(BuildHookInterface):
             f"sidecar/{folder}/{name}.py" for folder, names in COMPILED.items() for name in names.split()
         ]
         command = [sys.executable, "-m", "mypyc", "--ignore-missing-imports", *files]
-        if subprocess.run(command, cwd=work, check=wish == "1").returncode:
+        # Calls within the library are then direct, and can be inlined.
+        usual = os.environ.get("CFLAGS", sysconfig.get_config_var("CFLAGS"))
+        environment = os.environ | {"CFLAGS": f"{usual} -fno-semantic-interposition -fno-plt"}
+        if subprocess.run(command, cwd=work, env=environment, check=wish == "1").returncode:
             self.app.display_warning("mypyc could not compile, so this build is plain Python")
             return
         libraries = [*work.glob("*.so"), *work.glob("sidecar/**/*.so")]
