@@ -22,13 +22,17 @@ _HARMLESS_CONTROLS: Final = bytes([*range(1, 9), 11, 12, *range(14, 32), 127])
 _MASK_CONTROLS: Final = bytes.maketrans(_HARMLESS_CONTROLS, b"?" * len(_HARMLESS_CONTROLS))
 
 
-def _new_validator() -> httptools.HttpResponseParser:
-    parser = httptools.HttpResponseParser(None)
-    parser.set_dangerous_leniencies(lenient_keep_alive=True)  # only so that it goes on after `close`
-    return parser
+class _Validator:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        parser = httptools.HttpResponseParser(None)
+        parser.set_dangerous_leniencies(lenient_keep_alive=True)  # only so that it goes on after `close`
+        self.feed: Callable[[bytes], None] = parser.feed_data
 
 
-_validator = _new_validator()
+_validator: Final = _Validator()
 
 
 def fault_in(head: bytes) -> str | None:
@@ -37,11 +41,11 @@ def fault_in(head: bytes) -> str | None:
     The start line is passed off as the reason phrase of a 304. That reply has no body, so one parser
     serves every head, and llhttp's narrow views on methods and targets play no part.
     """
-    global _validator
+    feed = _validator.feed
     try:
-        _validator.feed_data(b"".join((b"HTTP/1.1 304 ", head, b"\r\n\r\n")))
+        feed(b"".join((b"HTTP/1.1 304 ", head, b"\r\n\r\n")))
     except httptools.HttpParserError as error:
-        _validator = _new_validator()
+        _validator.reset()
         return str(error)
     return None
 
@@ -70,9 +74,9 @@ class HeadReader:
     def take(self, data: bytes, limit: int) -> tuple[bytes | None, bytes]:
         """Return a valid head, without its blank line, and the bytes after it. None while it is not whole."""
         if self.partial is None:
-            head, blank_line, rest = data.partition(b"\r\n\r\n")
-            if head and blank_line and len(head) + 4 <= limit and not fault_in(head):
-                return head, rest
+            end = data.find(b"\r\n\r\n")
+            if 0 < end <= limit - 4 and fault_in(head := data[:end]) is None:
+                return head, data[end + 4 :]
         return self._collect(data, limit)
 
     def shrink(self, limit: int) -> None:

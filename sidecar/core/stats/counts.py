@@ -1,6 +1,5 @@
 """Plain numbers, cheap to add to. They become metrics only when scraped."""
 
-from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
@@ -43,8 +42,8 @@ class RouteCounts:
     def __init__(self) -> None:
         self.begun = 0
         self._duration_total_s = self._ratio_total = 0.0
-        # An array, because its numbers lie side by side. As objects they cost every request a cache miss.
-        self._durations = array("Q", [0]) * len(FINE_BOUNDS)
+        self._durations = [0] * len(FINE_BOUNDS)
+        self._last_bucket = 0
         # The usual status and the usual ratio are not counted: they are what is left of the total.
         self._other_ratios = [0] * len(RATIO_BOUNDS)
         self._other_statuses: defaultdict[int, int] = defaultdict(int)
@@ -66,7 +65,10 @@ class RouteCounts:
         self._hidden: defaultdict[int, int] = defaultdict(int)
 
     def count_request(self, status: int, duration_s: float, share_of_limit: float) -> None:
-        self._durations[bisect_left(FINE_BOUNDS, duration_s)] += 1
+        bucket = self._last_bucket  # which is usually right again, and much quicker than a search
+        if duration_s > FINE_BOUNDS[bucket] or (bucket and duration_s <= FINE_BOUNDS[bucket - 1]):
+            bucket = self._last_bucket = bisect_left(FINE_BOUNDS, duration_s)
+        self._durations[bucket] += 1
         self._duration_total_s += duration_s
         self._ratio_total += share_of_limit
         if share_of_limit > _LEAST_RATIO_BOUND:
