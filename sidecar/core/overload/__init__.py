@@ -1,0 +1,1 @@
+"""Decides how many requests an upstream may work on at once, and which of the others wait or are shed."""

@@ -1,0 +1,1 @@
+"""Overload in virtual time: the real controller, between modelled callers and a modelled service."""
