@@ -11,7 +11,7 @@ from sidecar.http1.layout import CHUNKED, Layout
 
 @dataclass(eq=False)
 class RequestTraits:
-    """What of a request decides how its reply is framed. `asks_for` makes equal ones identical."""
+    """What of a request decides how its reply is framed. `traits_for` makes equal ones identical."""
 
     head_only: bool
     connect: bool

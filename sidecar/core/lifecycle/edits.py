@@ -8,7 +8,6 @@ from sidecar.core.failure.reply import blame_call
 from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterInfo
 from sidecar.core.lifecycle.exchange import Exchange
 from sidecar.core.message.baggage import CONTEXT_NAME, relink
-from sidecar.core.message.deadline_headers import budget_fields
 from sidecar.core.message.request import Fields, Request
 from sidecar.core.message.request_ids import new_request_id
 from sidecar.core.network import Endpoint
@@ -114,7 +113,7 @@ class AttemptEdits:
             return
         if not exchange.detached:
             budget_ms, head_budget_ms = deadline.to_forward(now)
-            self.fields = budget_fields(exchange.formats, budget_ms, head_budget_ms)
+            self.fields = exchange.cluster.deadline_headers.fields(exchange.formats, budget_ms, head_budget_ms)
             self.budget_ms = budget_ms if exchange.formats else 0
         if policy.server_cap is not None:
             cap_s = inf if exchange.detached else deadline.whole_end_at() - now + policy.grace_s

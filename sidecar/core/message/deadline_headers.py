@@ -94,6 +94,15 @@ class DeadlineHeaders:
         # Lower-case. The caller's headers of these names are replaced.
         self.names = tuple(self._read | self._write)
         self.always_written = tuple(self._write.values())
+        self._last_ms, self._last_fields = 0, _budget_fields(self.always_written, 0, 0)
+
+    def fields(self, formats: Formats, budget_ms: int, head_budget_ms: int) -> list[tuple[bytes, bytes]]:
+        """A budget of 0 is no limit, and has no header. The list is shared, so it must not be changed."""
+        if formats is not self.always_written or budget_ms != head_budget_ms:
+            return _budget_fields(formats, budget_ms, head_budget_ms)
+        if budget_ms != self._last_ms:
+            self._last_ms, self._last_fields = budget_ms, _budget_fields(formats, budget_ms, budget_ms)
+        return self._last_fields
 
     def inherit(self, fields: Iterable[tuple[bytes, bytes]]) -> tuple[float, float, Formats, Formats]:
         """Return the least budgets, what to write, and what was malformed. The names are in lower case.
@@ -119,8 +128,7 @@ class DeadlineHeaders:
 
 
 @lru_cache(maxsize=1024)  # a route's budget is nearly always the same number
-def budget_fields(formats: Formats, budget_ms: int, head_budget_ms: int) -> list[tuple[bytes, bytes]]:
-    """A budget of 0 is no limit, and has no header. The list is shared, so it must not be changed."""
+def _budget_fields(formats: Formats, budget_ms: int, head_budget_ms: int) -> list[tuple[bytes, bytes]]:
     fields = []
     for header in formats:
         if ms := head_budget_ms if header.to_head else budget_ms:

@@ -5,7 +5,8 @@ from typing import Final
 from urllib.parse import unquote_to_bytes
 
 _SCHEME_AND_HOST: Final = re.compile(rb"[A-Za-z][-+.A-Za-z0-9]*://[^/?#]*")
-_match_normal: Final = re.compile(rb"/([^/.%?#][^/%?#]*+(?:/[^/.%?#][^/%?#]*+)*)/?(?![^?])").match
+_match_unescaped: Final = re.compile(rb"/([^%?#]*+)(?![^?])").match
+_DOT: Final = 46
 _ESCAPE: Final = re.compile(rb"%([0-9A-Fa-f]{2})")
 # Escaping one of these changes its meaning (RFC 3986, 2.2). Any other byte is the same either way.
 _RESERVED: Final = frozenset(b":/?#[]@!$&'()*+,;=%")
@@ -31,8 +32,13 @@ def decode_unreserved(text: bytes) -> bytes:
 
 def segments_of(target: bytes) -> list[bytes] | None:
     """Unreserved escapes decoded, dot segments resolved, empty segments dropped. None if there is no path."""
-    if normal := _match_normal(target):
-        return normal[1].split(b"/")
+    if unescaped := _match_unescaped(target):
+        plain: list[bytes] = unescaped[1].split(b"/")
+        for segment in plain:
+            if not len(segment) or segment[0] == _DOT:
+                break
+        else:
+            return plain
     path = path_of(target)
     segments: list[bytes] = []
     for segment in decode_unreserved(path).split(b"/"):
