@@ -20,6 +20,7 @@ COMPILED = {
     "core/deadlines": "caller_time calls deadline parents",
     "core/lifecycle": "admit cluster_info edits exchange late observer outcome watch_list",
     "core/message": "baggage deadline_headers dialects paths request request_ids",
+    "core/overload": "admission auto_limit place queue route_load",
     "core/routing": "table",
     "core/stats": "counts health",
     "downstream": "hold port relay",
@@ -28,7 +29,7 @@ COMPILED = {
     "http2": "attempt caller compression connection frames heads pool relay requests stream",
     "listeners": "accept",
     "net": "alarm pending_connect reactor tls transport",
-    "upstream": "attempt cluster cluster_map connector dispatch pool quota replay watch",
+    "upstream": "attempt cluster cluster_map connector dispatch gate pool quota replay watch",
 }
 
 

@@ -5,6 +5,7 @@ listen: 8800
 admin: 8802
 connect: 5s
 keepalive: 1s
+concurrency: auto                 # or a number, or none
 connect_from: auto
 cors_origins: []                  # https://shop.example, or "*"
 access_log: false
@@ -39,11 +40,13 @@ routes:
     timeout: 2s
     idempotent: true
     propagate: false
+    priority: high
   POST /graphql: 3s
   POST /graphql X-Operation=Export:
     name: graphql-export
     timeout: 1m
     stream: 30m
+    concurrency: 2
   PUT /files/*: *bulk
   POST /imports?mode=full:
     <<: *bulk
@@ -55,6 +58,7 @@ routes:
 outbound:
   listen: 8801
   timeout: 25s
+  concurrency: none
   link_by: []                     # request_id, trace_id
   dependencies:
     inventory:

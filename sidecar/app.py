@@ -90,7 +90,7 @@ class App:
             detached=len(self.registries.recent.running),
             links=len(self.registries.parents),
         )
-        return exposition(self._listeners.stats, facts)
+        return exposition(self._listeners.stats, self.clusters, facts)
 
     async def serve(self, started: Callable[[Mapping[str, object]], None] | None = None) -> None:
         """Until a signal says to stop. `started` is given the fields of that event, addresses included."""

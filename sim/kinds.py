@@ -165,6 +165,18 @@ def _stops(run: Run) -> float:
     return run.serve(Workers(run.clock, run.scale.workers, True), grace_s=0).trouble(2).goodput()
 
 
+@kind("mixed-work", 80)
+def _mixed_work(run: Run) -> float:
+    """On one route, a fifth of the requests are six times as much work as the others."""
+    run.serve()
+    clock, work_s = run.clock, run.scale.work_s
+    for load, begins, ends in ((ORDINARY, 0, BEGINS), (2, BEGINS, ENDS), (ORDINARY, ENDS, OVER)):
+        run.arrive(
+            load, begins, ends, work_s=lambda: clock.work(work_s * (3 if clock.rng.random() < 0.2 else 0.5))
+        )
+    return run.goodput()
+
+
 @kind("capacity-halves", 85)
 def _halves(run: Run) -> float:
     service, workers = run.serve().service, run.scale.workers
@@ -258,6 +270,18 @@ def _long_polls(run: Run) -> float:
         work_s=lambda: run.clock.rng.expovariate(0.2 / run.limit_s),
     )
     return run.served()
+
+
+@kind("idle-then-long-polls")
+def _idle_then_long_polls(run: Run) -> float:
+    """The share of a trickle of quick requests that is not held up by bursts of long ones."""
+    run.unbounded().arrive(8 / (run.capacity * run.limit_s), 0, OVER)
+    for burst in range(BEGINS, ENDS, 4):
+        for _ in range(30):
+            run.add(burst * run.limit_s, work_s=0.8 * run.limit_s)
+    run.clock.run()
+    quick = [each for each in run.requests if each.work_s != 0.8 * run.limit_s]
+    return 100 * sum(each.ended_at - each.at - each.work_s < run.limit_s / 5 for each in quick) / len(quick)
 
 
 @kind("closed-loop")

@@ -130,7 +130,7 @@ class Sidecar(AdmissionListener):
         self.clock, self.admission = clock, Admission(concurrency)
         self.admission.listener = self
         self._service, self._grace_s = service, grace_s
-        self._opens_soon = False
+        self._opens_at = inf
 
     def take(self, request: Request) -> None:
         now, admission = self.clock.now, self.admission
@@ -153,12 +153,18 @@ class Sidecar(AdmissionListener):
         pass
 
     def room_was_made(self) -> None:
-        if not self._opens_soon:
-            self._opens_soon = True
-            self.clock.at(self.clock.now, self._open)
+        self._open_by(self.clock.now)
+
+    def _open_by(self, due_at: float) -> None:
+        if due_at < self._opens_at:
+            self._opens_at = due_at
+            self.clock.at(due_at, self._open)
 
     def _open(self) -> None:
-        self._opens_soon = False
+        if self.clock.now < self._opens_at:
+            return
+        self._opens_at = inf
+        self._open_by(self.admission.look_again(self.clock.now))
         while place := self.admission.next_to_go(self.clock.now):
             self._send(place.waiter, place)
 

@@ -48,12 +48,13 @@ def test_every_cause_has_its_entry():
 
 
 def test_every_metric_has_its_entry(start, service):
-    sidecar = start("timeout: 1s")
+    sidecar = start("timeout: 1s\nconcurrency: 1")
     sidecar.ask("GET /", "X-Deadline-Ms: soon")
     caller = Peer.client(sidecar.connect())
     caller.call(fields={"grpc-timeout": "soon"})
     upstream = Peer.server(service.accept())
     caller.read_message()
+    assert sidecar.ask().json["cause"] == "shed"
     upstream.fields(upstream.read_message().stream, {":status": "200", "grpc-status": "0"}, True)
     sidecar.event("late_reply")
 

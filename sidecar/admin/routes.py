@@ -6,7 +6,7 @@ from math import inf
 
 from msgspec import structs
 
-from sidecar.config.written import CUSTOM_CAP, policy_keys
+from sidecar.config.written import CUSTOM_CAP, route_keys
 from sidecar.core.durations import whole_ms
 from sidecar.core.failure.causes import Cause
 from sidecar.core.lifecycle.cluster_info import ClusterInfo
@@ -37,6 +37,8 @@ def describe_policy(cluster: ClusterInfo, route: Route) -> dict[str, object]:
         "server_cap": policy.server_cap is not None,  # its literals may be secret
         "reveal_calls": policy.reveal_calls,
         "mode": policy.mode,
+        "concurrency": policy.route_concurrency or None,
+        "priority": policy.priority,
     }
 
 
@@ -64,8 +66,8 @@ def _own_keys(route: Route, outer: Policy) -> dict[str, str | bool]:
     keys: dict[str, str | bool] = {"name": route.label} if route.key not in ("", route.label) else {}
     policy = structs.replace(route.policy, timeout_s=outer.timeout_s, timeout_source=outer.timeout_source)
     if policy != outer:
-        inherited = policy_keys(outer)
-        for key, value in policy_keys(policy).items():
+        inherited = route_keys(outer)
+        for key, value in route_keys(policy).items():
             differs = (
                 policy.server_cap != outer.server_cap if value == CUSTOM_CAP else value != inherited[key]
             )

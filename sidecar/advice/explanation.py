@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from sidecar.config.origins import Traced
 from sidecar.config.settings import Settings
-from sidecar.config.written import policy_keys
+from sidecar.config.written import policy_keys, written_concurrency
 from sidecar.core.durations import format_duration, whole_ms
 from sidecar.core.failure.reply import Failure
 from sidecar.core.lifecycle.admit import admit, open_exchange
@@ -184,12 +184,18 @@ def _settings_of(config: Traced, cluster: ClusterSettings, exchange: Exchange) -
         settings["idempotent"] = Setting(exchange.idempotent, "method")
     if route.policy.propagate is None:
         settings["propagate"] = Setting(exchange.idempotent, "idempotent")
-    of_cluster = {"connect": format_duration(cluster.upstream.connect_s)}
+    own = {"priority": route.policy.priority}
+    if route.policy.route_concurrency:
+        own["concurrency"] = str(route.policy.route_concurrency)
+    of_cluster = {
+        "connect": format_duration(cluster.upstream.connect_s),
+        "concurrency": written_concurrency(cluster.concurrency),
+    }
     if cluster.direction == INBOUND:
         of_cluster["connect_from"] = cluster.upstream.connect_from
         of_cluster["cors_origins"] = b" ".join(cluster.cors_origins).decode() or "none"
-    for key, text in of_cluster.items():
-        origin = config.origin_of(cluster, cluster.routes.default, key)
+    for key, text in (of_cluster | own).items():
+        origin = config.origin_of(cluster, route if key in own else cluster.routes.default, key)
         settings[key] = Setting(text, origin.place if origin else "default")
     return settings
 

@@ -32,6 +32,7 @@ from sidecar.config.origins import Traced
 from sidecar.config.settings import NOWHERE
 from sidecar.config.source import Source
 from sidecar.core.durations import format_duration
+from sidecar.core.routing.policy import Policy
 
 
 class _Report(Struct, kw_only=True):
@@ -132,13 +133,24 @@ def _summary(report: _Report, config: Traced, quiet: bool) -> Iterator[str]:
     for cluster in () if quiet else config.settings.clusters:
         *routes, default = cluster.routes.routes
         endpoint = cluster.upstream.endpoint
-        yield f"  {cluster.direction}: {cluster.name}{f' at {endpoint}' if endpoint != NOWHERE else ''}"
+        at = f" at {endpoint}" if endpoint != NOWHERE else ""
+        at_once = paint(f"  ({cluster.concurrency} at once)", DIM) if cluster.concurrency > 0 else ""
+        yield f"  {cluster.direction}: {cluster.name}{at}{at_once}"
         for route in [*sorted(routes, key=lambda route: route.key), default]:
             origin = config.origin_of(cluster, route, "timeout") if config.unknown else None
             limit = "?" if origin and not origin.known else format_duration(route.policy.timeout_s)
-            observed = paint("  (observed)", DIM) if route.policy.observe else ""
-            yield f"  {limit:>7}  {route.key or 'any other request'}{observed}"
+            yield f"  {limit:>7}  {route.key or 'any other request'}{_aside(route.policy)}"
     yield from (paint(f"  not checked: {line}", DIM) for line in report.unchecked)
+
+
+def _aside(policy: Policy) -> str:
+    said = {
+        "observed": policy.observe,
+        f"{policy.route_concurrency} at once": policy.route_concurrency,
+        f"{policy.priority} priority": policy.priority != Policy().priority,
+    }
+    text = ", ".join(words for words, applies in said.items() if applies)
+    return paint(f"  ({text})", DIM) if text else ""
 
 
 def _remark(remark: Remark) -> Iterator[str]:

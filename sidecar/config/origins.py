@@ -44,7 +44,7 @@ class Traced:
         if key == "mode" and cluster.direction != INBOUND:
             levels.append(((), self._file))
         for place, keys in levels:
-            if isinstance(keys, Section):
+            if isinstance(keys, Section) and key in keys.__struct_encode_fields__:
                 attribute = keys.__struct_fields__[keys.__struct_encode_fields__.index(key)]
                 if getattr(keys, attribute) is not None or (*place, key) in self.unknown:
                     return self.at((*place, key))

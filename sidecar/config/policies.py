@@ -31,6 +31,8 @@ def refine(policy: Policy, keys: PolicyKeys, path: KeyPath, mistakes: Mistakes) 
         changes["server_cap"] = _build_cap(keys.server_cap, (*path, "server_cap"), mistakes)
     if isinstance(keys, RouteKeys) and keys.timeout_s is not None:
         changes["timeout_source"] = "route"
+    if isinstance(keys, RouteKeys) and keys.concurrency is not None:
+        changes["route_concurrency"] = keys.concurrency
     refined = structs.replace(policy, **changes)
     if _cap_has_no_end(refined) and not _cap_has_no_end(policy):
         key = next(key for key in ("stream", "server_cap", "detached") if (*path, key) in mistakes.places)

@@ -13,7 +13,7 @@ from sidecar.config import values
 from sidecar.config.written import policy_keys
 from sidecar.core.durations import parse_duration
 from sidecar.core.network import Address, Endpoint
-from sidecar.core.routing.policy import Policy
+from sidecar.core.routing.policy import PRIORITIES, Policy
 from sidecar.core.routing.server_cap import PRESETS
 
 EXTENSION_PREFIX = "x-"  # top-level keys that only hold anchors
@@ -66,6 +66,10 @@ Preset = Annotated[str, _choice(*PRESETS)]
 PresetOrNone = Annotated[str, _value(values.read_preset, {"enum": [*PRESETS, "none", False]})]
 CapValue = Annotated[str, _value(values.read_cap_value, {"type": ["string", "number", "boolean"]})]
 Streaming = Annotated[str | float, _value(values.read_stream, {"enum": ["auto", True, False]}, _DURATION)]
+Priority = Annotated[str, _choice(*PRIORITIES)]
+_PLACES = {"type": "integer", "minimum": 1, "maximum": values.MOST_CONCURRENCY}
+Concurrency = Annotated[int, _value(values.read_concurrency, _PLACES, {"enum": ["auto", "none", False]})]
+RouteConcurrency = Annotated[int, _value(values.read_route_concurrency, _PLACES, {"enum": ["none", False]})]
 
 
 def _key_of(attribute: str) -> str:
@@ -107,6 +111,8 @@ class PolicyKeys(Section):
 
 class RouteKeys(PolicyKeys):
     name: Annotated[Name | None, _doc("The route's label, in place of its key.")] = None
+    concurrency: Annotated[RouteConcurrency | None, _doc("The most that it may have at the upstream.")] = None
+    priority: Annotated[Priority | None, _doc("Under overload, lower priorities are shed first.")] = None
 
 
 class LimitKeys(Section):
@@ -149,6 +155,7 @@ class ReachKeys(PolicyKeys):
 
     connect_s: Annotated[Limit | None, _doc("How long a connection to the upstream may take.")] = None
     keepalive_s: Annotated[Duration | None, _doc("The idle life of a pooled connection.")] = None
+    concurrency: Annotated[Concurrency | None, _doc("How many requests the upstream has at once.")] = None
     deadline_headers: Annotated[HeaderKeys | None, _doc("The headers that carry a budget.")] = None
 
 

@@ -16,6 +16,7 @@ from sidecar.config.schema import DependencyKeys, File, OutboundKeys, ReachKeys,
 from sidecar.config.values import read_name
 from sidecar.core.lifecycle.cluster_info import INBOUND, OUTBOUND, ClusterSettings
 from sidecar.core.network import Address, Endpoint, Limits, Upstream
+from sidecar.core.overload.admission import AUTO, NO_LIMIT
 from sidecar.core.routing.policy import Policy
 
 DEFAULT_SERVICE = "service"
@@ -127,10 +128,11 @@ class _Builder:
         """`levels` are the sections that speak of it, the nearest last."""
         mistakes, (place, own) = self._mistakes, levels[-1]
         reach: dict[str, Any] = {"endpoint": NOWHERE}
-        routes = None
+        routes, concurrency = None, AUTO if direction == INBOUND else NO_LIMIT
         for path, keys in levels:
             policy = refine(policy, keys, path, mistakes)
             reach |= given(keys, Upstream)
+            concurrency = concurrency if keys.concurrency is None else keys.concurrency
         if isinstance(own, UpstreamKeys):
             reach, routes = reach | self._endpoint(own, place), own.routes
         origins = own.cors_origins or [] if isinstance(own, File) else []
@@ -140,6 +142,7 @@ class _Builder:
             upstream=Upstream(**reach),
             routes=build_routes(routes, policy, place, mistakes),
             deadline_headers=build_headers([((), self._file), *levels], mistakes),
+            concurrency=concurrency,
             listen=self.listeners.get((*place, "listen")),
             cors_origins=tuple(origin.encode() for origin in origins if origin),
         )

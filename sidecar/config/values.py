@@ -14,11 +14,13 @@ import msgspec
 
 from sidecar.core.durations import parse_duration
 from sidecar.core.network import EVERY_ADDRESS, Address, Endpoint
+from sidecar.core.overload.admission import AUTO, NO_LIMIT
 from sidecar.core.routing.keys import HEADER_NAME
 from sidecar.core.routing.server_cap import PLACEHOLDERS, PRESETS
 
 LONGEST_NAME = 200
 LONGEST_SOCKET_PATH = 107
+MOST_CONCURRENCY = 1_000_000
 
 _BOOLEANS = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
 _NONE = ("none", "false", "no", "off")
@@ -97,6 +99,27 @@ def whole_number(least: int, most: int) -> Callable[[str], int]:
             raise ValueError(f"{text!r} does not fit: write a whole number from {least} to {most}") from None
 
     return read
+
+
+def read_concurrency(text: str) -> int:
+    if text.lower() == "auto":
+        return AUTO
+    return _read_places(text, "auto, none")
+
+
+def read_route_concurrency(text: str) -> int:
+    if text.lower() == "auto":
+        raise ValueError("auto belongs to the whole upstream: write it beside `routes`, or a number here")
+    return _read_places(text, "none")
+
+
+def _read_places(text: str, words: str) -> int:
+    try:
+        return NO_LIMIT if text.lower() in _NONE else whole_number(1, MOST_CONCURRENCY)(text)
+    except ValueError:
+        raise ValueError(
+            f"{text!r} does not fit: write {words} or a whole number from 1 to {MOST_CONCURRENCY}"
+        ) from None
 
 
 def read_head_size(text: str) -> int:

@@ -6,13 +6,14 @@ from math import inf
 import yaml
 
 from sidecar.core.durations import format_duration
+from sidecar.core.overload.admission import AUTO, NO_LIMIT
 from sidecar.core.routing.policy import Policy, StreamMode
 from sidecar.core.routing.server_cap import PRESETS, ServerCap
 
 CUSTOM_CAP = "custom"  # its literals may be secret, so they are not repeated
 
 _PLAIN = re.compile(
-    r"[0-9.]+(?:ms|[smhd])|[A-Za-z/](?:[-\w/.{}*?=&%+@~$(),;']|:(?! |$)| (?![ #]|$))*", re.ASCII
+    r"[0-9.]+(?:ms|[smhd])|[1-9][0-9]*|[A-Za-z/](?:[-\w/.{}*?=&%+@~$(),;']|:(?! |$)| (?![ #]|$))*", re.ASCII
 )
 _NOT_TEXT = ("null", "true", "false", "yes", "no", "on", "off", "y", "n")
 _PRESET_CAPS = {ServerCap.of(name, {}, {}): name for name in PRESETS}
@@ -36,6 +37,16 @@ def policy_keys(policy: Policy) -> dict[str, str | bool | None]:
         "reveal_calls": policy.reveal_calls,
         "mode": policy.mode,
     }
+
+
+def route_keys(policy: Policy) -> dict[str, str | bool | None]:
+    """With those that only a route has."""
+    concurrency = written_concurrency(policy.route_concurrency)
+    return policy_keys(policy) | {"concurrency": concurrency, "priority": policy.priority}
+
+
+def written_concurrency(concurrency: int) -> str:
+    return {AUTO: "auto", NO_LIMIT: "none"}.get(concurrency, str(concurrency))
 
 
 def as_yaml(value: str | bool) -> str:

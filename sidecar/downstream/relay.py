@@ -17,6 +17,8 @@ from sidecar.downstream.hold import MOST_HELD_BYTES, Hold
 from sidecar.upstream.attempt import CONNECTING, Attempt
 from sidecar.upstream.dispatch import AWAITS_CONTINUE, UNWANTED, UPLOADED, UPLOADING, Dispatcher
 
+MOST_READ_WHILE_QUEUED_BYTES: Final = 64 * 1024
+
 AWAITED: Final = 0
 HELD: Final = 1  # with its head, until it is whole
 PASSING: Final = 2
@@ -58,12 +60,15 @@ class Relay(Dispatcher):
             exchange.message_came(now)
         if ended:
             exchange.upload_ended(now)
-        if exchange.phase != ARRIVED:
+        if exchange.phase != ARRIVED or self.queued_for is not None:
             self.watch_deadline()
             self.moved(now)
 
     def caller_half_closed(self, now: float) -> None:
         """It will send no more. It may or may not be there to read."""
+        if self.queued_for is not None:  # with others waiting, no place is spent on the chance
+            self.caller_lost(now)
+            return
         caller_hung_up(self.exchange, now)
         self.watch_deadline()
         self._pass_half_close(now)
@@ -161,6 +166,9 @@ class Relay(Dispatcher):
         """And note who is holding things up."""
         if self.exchange.phase == ENDED:
             return
+        if self.queued_for is not None:  # a small body is taken in, so that a hang-up behind it is seen
+            self.throttle(0 if self.queued_for.size < MOST_READ_WHILE_QUEUED_BYTES else -1)
+            return
         reply_backlog, request_backlog = self.reply_backlog(), -1
         for attempt in self.attempts:
             if attempt.state != CONNECTING:
@@ -169,6 +177,8 @@ class Relay(Dispatcher):
         self.throttle(request_backlog)
         owes_body = self.upload == UPLOADING and request_backlog == 0 and not self._is_conversation()
         self.exchange.wait_on_caller(reply_backlog > 0 or owes_body, now)
+        for attempt in self.attempts:
+            attempt.place.wait_on_caller(reply_backlog > 0 or owes_body, now)
 
     def _is_conversation(self) -> bool:
         """Whether the request may stay open for as long as its caller likes."""

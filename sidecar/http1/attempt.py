@@ -9,7 +9,7 @@ from typing import Final
 
 from sidecar.core.lifecycle.edits import AttemptEdits
 from sidecar.core.message.syntax import BadMessage, HeadTooLarge
-from sidecar.core.permits import Permit
+from sidecar.core.overload.place import Place
 from sidecar.downstream.hold import Hold
 from sidecar.downstream.relay import Relay
 from sidecar.http1.bodies import Body
@@ -52,9 +52,9 @@ class Http1Attempt(ConnectionUser):
     _takes_more = True
 
     def __init__(
-        self, relay: ReplyReceiver, permit: Permit, request: Http1Request, head_limit: int, our_tunnel: bool
+        self, relay: ReplyReceiver, place: Place, request: Http1Request, head_limit: int, our_tunnel: bool
     ) -> None:
-        super().__init__(relay, permit)
+        super().__init__(relay, place)
         self._relay: ReplyReceiver | None = relay
         self._request = request
         self._head_limit = head_limit

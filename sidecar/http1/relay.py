@@ -7,7 +7,7 @@ from sidecar.core.failure.reply import Failure
 from sidecar.core.lifecycle.edits import revealed_call
 from sidecar.core.lifecycle.exchange import ENDED, Exchange
 from sidecar.core.message.syntax import BadMessage
-from sidecar.core.permits import Permit
+from sidecar.core.overload.place import Place
 from sidecar.downstream.relay import PASSED
 from sidecar.http1.attempt import Http1Attempt, ReplyReceiver
 from sidecar.http1.bodies import Body, Chunked, Sized
@@ -40,8 +40,8 @@ class Http1Relay(ReplyReceiver):
         self._our_tunnel = our_tunnel
         self._keep_alive = request.shape.keep_alive
 
-    def new_attempt(self, permit: Permit) -> Attempt:
-        return Http1Attempt(self, permit, self.request, self._caller.head_limit, self._our_tunnel)
+    def new_attempt(self, place: Place) -> Attempt:
+        return Http1Attempt(self, place, self.request, self._caller.head_limit, self._our_tunnel)
 
     # The request
 

@@ -6,8 +6,7 @@ from functools import lru_cache
 from typing import Final
 
 from sidecar.core.lifecycle.edits import AttemptEdits, HeaderEdits, edit_on_arrival
-from sidecar.core.message.dialects import RPC_TYPES
-from sidecar.core.message.request import Request
+from sidecar.core.message.request import RPC_TYPES, Request
 from sidecar.core.message.syntax import TOKEN, BadMessage, other_protocol, remember
 from sidecar.http1.heads import NOT_HTTP, TOO_MANY_ZEROS, HeadReader
 from sidecar.http1.layout import remove_plain_lines, splitter
@@ -53,6 +52,9 @@ class Http1Request(Request):
         if not self._whole:
             self._whole = b"".join(self._parts)
         return [value.strip(b" \t") for value in _finder(name)(self._whole)]
+
+    def size(self) -> int:
+        return sum([len(part) for part in self._parts])
 
     def value_at(self, position: int) -> bytes:
         return self._parts[position].strip(b" \t")

@@ -5,7 +5,7 @@ from typing import Final
 
 from sidecar.core.lifecycle.edits import AttemptEdits
 from sidecar.core.message.syntax import ENDLESS_TYPE, BadMessage
-from sidecar.core.permits import Permit
+from sidecar.core.overload.place import Place
 from sidecar.downstream.relay import Relay
 from sidecar.http2.compression import Field
 from sidecar.http2.frames import CANCEL, GARBLED, LEFT_OUT, LOST, REFUSED_STREAM
@@ -42,8 +42,8 @@ class StreamReceiver(Relay):
 class Http2Attempt(Attempt):
     _left = -1  # of the reply's declared length
 
-    def __init__(self, relay: StreamReceiver, permit: Permit, request: Http2Request) -> None:
-        super().__init__(relay, permit)
+    def __init__(self, relay: StreamReceiver, place: Place, request: Http2Request) -> None:
+        super().__init__(relay, place)
         self.status_in_trailers = request.is_rpc
         self._relay: StreamReceiver | None = relay
         self._request = request

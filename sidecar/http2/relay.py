@@ -9,7 +9,7 @@ from sidecar.core.lifecycle.exchange import TIMED_OUT, Exchange
 from sidecar.core.message.dialects import Dialect
 from sidecar.core.message.request import Fields
 from sidecar.core.message.syntax import BadMessage
-from sidecar.core.permits import Permit
+from sidecar.core.overload.place import Place
 from sidecar.downstream.relay import PASSED
 from sidecar.http2.attempt import Http2Attempt, StreamReceiver
 from sidecar.http2.compression import Field
@@ -44,8 +44,8 @@ class Http2Relay(StreamReceiver):
         self._request_left = request.length
         stream.user = self
 
-    def new_attempt(self, permit: Permit) -> Attempt:
-        return Http2Attempt(self, permit, self._request)
+    def new_attempt(self, place: Place) -> Attempt:
+        return Http2Attempt(self, place, self._request)
 
     # The request
 

@@ -4,8 +4,7 @@ import re
 from typing import Final
 
 from sidecar.core.lifecycle.edits import AttemptEdits, HeaderEdits, Positions, edit_on_arrival
-from sidecar.core.message.dialects import RPC_TYPES
-from sidecar.core.message.request import Request
+from sidecar.core.message.request import RPC_TYPES, Request
 from sidecar.core.message.syntax import TOKEN, BadMessage, remember
 from sidecar.http2.compression import Field
 from sidecar.http2.heads import FieldLayout
@@ -49,6 +48,9 @@ class Http2Request(Request):
     def values(self, name: bytes) -> list[bytes]:
         names = (name, b":authority") if name == b"host" else (name,)
         return [field[1] for field in self._fields if field[0] in names]
+
+    def size(self) -> int:
+        return sum([len(field[0]) + len(field[1]) for field in self._fields])
 
     def value_at(self, position: int) -> bytes:
         return self._fields[position][1]

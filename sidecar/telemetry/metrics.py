@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 from prometheus_client import ProcessCollector, generate_latest
@@ -11,21 +11,22 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from sidecar import __version__
+from sidecar.core.lifecycle.cluster_info import ClusterInfo
 from sidecar.core.lifecycle.stats_registry import StatsRegistry
 from sidecar.core.stats.counts import Histogram, RouteCounts
 
 SAMPLES_IN_A_PIECE = 40  # about a third of a millisecond
 
-# From a route's counts, the value for each set of further labels.
-Reader = Callable[[RouteCounts], Mapping[Any, Any]]
+_Subject = TypeVar("_Subject")
 
 
-class _Family(Struct):
+class _Family(Struct, Generic[_Subject]):
     kind: type[CounterMetricFamily | GaugeMetricFamily | HistogramMetricFamily]
     name: str
     more_labels: tuple[str, ...]
     help: str
-    read: Reader
+    read: Callable[[_Subject], Mapping[Any, Any]]  # the value for each set of further labels
+    labels: tuple[str, ...] = ("direction", "upstream", "route")
 
 
 def _if_used(histogram: Histogram) -> dict[tuple[()], Histogram]:
@@ -44,7 +45,7 @@ def _by_status(every: Mapping[int, int], grpc: Mapping[tuple[int, int], int]) ->
 
 _STATUSES = ("code", "grpc_status")
 _COUNTER, _GAUGE, _HISTOGRAM = CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
-_FAMILIES = [
+_FAMILIES: list[_Family[RouteCounts]] = [
     _Family(
         _COUNTER,
         "requests",
@@ -68,6 +69,10 @@ _FAMILIES = [
     _Family(_GAUGE, "in_flight", (), "Requests being served.", lambda c: {(): c.in_flight}),
     _Family(_GAUGE, "watching", (), "Requests watched for a late reply.", lambda c: {(): c.watching}),
     _Family(
+        _GAUGE, "queued", (), "Requests that wait for a place at the upstream.", lambda c: {(): c.queued}
+    ),
+    _Family(_HISTOGRAM, "queue_seconds", (), "How long those waited.", lambda c: _if_used(c.waits.histogram)),
+    _Family(
         _GAUGE, "route_timeout_seconds", (), "The limit.", lambda c: {(): c.timeout_s} if c.timeout_s else {}
     ),
     _Family(
@@ -78,7 +83,11 @@ _FAMILIES = [
         lambda c: _if_used(c.duration),
     ),
     _Family(
-        _HISTOGRAM, "late_reply_seconds", (), "How long after the limit.", lambda c: _if_used(c.lateness)
+        _HISTOGRAM,
+        "late_reply_seconds",
+        (),
+        "How long after the limit.",
+        lambda c: _if_used(c.lateness.histogram),
     ),
     _Family(
         _HISTOGRAM,
@@ -88,6 +97,14 @@ _FAMILIES = [
         lambda c: _if_used(c.budget_used),
     ),
 ]
+_CONCURRENCY_LIMIT: _Family[ClusterInfo] = _Family(
+    _GAUGE,
+    "concurrency_limit",
+    (),
+    "How many requests the upstream may have at once.",
+    lambda cluster: {(): cluster.admission.limit},
+    ("direction", "upstream"),
+)
 
 
 class ProcessFacts(Struct, kw_only=True):
@@ -134,23 +151,26 @@ def _add(metric: Metric, labels: list[str], value: float | Histogram) -> None:
         metric.add_metric(labels, value)
 
 
-def _pieces_of(family: _Family, routes: Sequence[tuple[Sequence[str], RouteCounts]]) -> Iterator[bytes]:
-    metric = family.kind(
-        f"sidecar_{family.name}", family.help, labels=["direction", "upstream", "route", *family.more_labels]
-    )
+def _pieces_of(
+    family: _Family[_Subject], subjects: Sequence[tuple[Sequence[str], _Subject]]
+) -> Iterator[bytes]:
+    metric = family.kind(f"sidecar_{family.name}", family.help, labels=[*family.labels, *family.more_labels])
     heading = generate_latest(_Ready([metric]))
     yield heading
-    for position, (series, counts) in enumerate(routes, 1):
-        for more, value in family.read(counts).items():
+    for position, (series, subject) in enumerate(subjects, 1):
+        for more, value in family.read(subject).items():
             _add(metric, [*series, *(more if isinstance(more, tuple) else [str(more)])], value)
-        if len(metric.samples) >= SAMPLES_IN_A_PIECE or (len(routes) - position) % SAMPLES_IN_A_PIECE == 0:
+        if len(metric.samples) >= SAMPLES_IN_A_PIECE or (len(subjects) - position) % SAMPLES_IN_A_PIECE == 0:
             yield generate_latest(_Ready([metric])).removeprefix(heading)
             metric.samples.clear()
 
 
-def exposition(stats: StatsRegistry, facts: ProcessFacts) -> Iterator[bytes]:
+def exposition(stats: StatsRegistry, clusters: Sequence[ClusterInfo], facts: ProcessFacts) -> Iterator[bytes]:
     """The caller lets the loop run between pieces."""
     routes = list(stats.routes.items())
     for family in _FAMILIES:
         yield from _pieces_of(family, routes)
+    yield from _pieces_of(
+        _CONCURRENCY_LIMIT, [((each.direction, each.upstream_name), each) for each in clusters]
+    )
     yield generate_latest(_Ready(_process_families(facts)))

@@ -1,7 +1,7 @@
 """One try at an upstream. A protocol's subclass moves its bytes, and reports what happens to its listener.
 
 - The listener is the request's dispatcher or, once the caller has been let go, a watch.
-- It holds its permit until the upstream has finished with it, or it is closed.
+- It holds its place until the upstream has finished with it, or it is closed.
 
     CONNECTING ─► SENT ─► REPLYING ─► REPLIED ─► CLOSED      (any of these may be closed)
 """
@@ -12,7 +12,8 @@ from typing import Final
 
 from sidecar.core.failure.causes import Cause
 from sidecar.core.lifecycle.edits import AttemptEdits
-from sidecar.core.permits import Permit
+from sidecar.core.message.dialects import is_inner_timeout
+from sidecar.core.overload.place import Place
 from sidecar.net.transport import Transport
 from sidecar.upstream.pool import Waiter
 
@@ -77,9 +78,9 @@ class Attempt(Waiter):
     tunnel = False
     budget_ends_at = inf  # as the upstream was told
 
-    def __init__(self, listener: AttemptListener, permit: Permit) -> None:
+    def __init__(self, listener: AttemptListener, place: Place) -> None:
         self.listener = listener
-        self._permit = permit
+        self.place = place
 
     # What a protocol does
 
@@ -126,8 +127,16 @@ class Attempt(Waiter):
     def got_end(self, now: float) -> None:
         if self.state == REPLYING:
             self.state = REPLIED
-            self._permit.release()
+            self.give_up_place(now)
             self.listener.on_end(self, now)
+
+    def give_up_place(self, now: float) -> None:
+        """The upstream has answered: in full, or as far as it is waited for."""
+        if is_inner_timeout(self.status, self.grpc_status):
+            self.place.missed(now)
+            self.place.release()
+        else:
+            self.place.replied(self.status < 500 and self.grpc_status <= 0, now)
 
     def broke(self, kind: Break, now: float, why: str = "") -> None:
         self.listener.on_break(self, kind, why, now)
@@ -159,7 +168,10 @@ class Attempt(Waiter):
 
     def close(self, in_step: bool, request_open: bool, now: float) -> None:
         state, self.state, self.listener = self.state, CLOSED, _NOBODY
-        self._permit.release()
+        if state in (SENT, REPLYING):
+            self.place.abandoned(now)
+        else:
+            self.place.release()
         if self.dial is not None:
             self.dial.leave(self, now)
         elif state != CONNECTING and state != CLOSED:

@@ -11,7 +11,7 @@ from typing import Final
 from sidecar.core.lifecycle.cluster_info import ClusterInfo
 from sidecar.core.message.syntax import BadMessage
 from sidecar.core.network import Address, Endpoint
-from sidecar.core.permits import Usage
+from sidecar.core.overload.admission import Admission
 from sidecar.core.stats.health import UpstreamHealth
 from sidecar.upstream.cluster import Cluster
 from sidecar.upstream.connector import Connector
@@ -89,10 +89,14 @@ class ClusterMap:
             if len(self._others) == MOST_OTHER_HOSTS:
                 self._others.popitem(last=False)[1].connector.close()
                 self._found.clear()
-            info = replace(self.other.info, address=str(endpoint), health=UpstreamHealth(), at_work=Usage())
+            admission = Admission(self.other.info.admission.concurrency)
+            info = replace(
+                self.other.info, address=str(endpoint), health=UpstreamHealth(), admission=admission
+            )
             found = self._others[endpoint] = Cluster(info, self.other.connector.to(endpoint), listed=False)
         return found
 
     def _like_other(self, old: ClusterInfo, connector: Connector) -> Cluster:
-        info = replace(self.other.info, address=old.address, health=old.health, at_work=old.at_work)
+        info = replace(self.other.info, address=old.address, health=old.health, admission=old.admission)
+        info.configure_admission(self.other.info.admission.concurrency)
         return Cluster(info, connector, listed=False)

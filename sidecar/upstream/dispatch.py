@@ -1,5 +1,6 @@
-"""Takes one request to its upstream: admit, then attempts, then a winner. Only this decides what is next.
+"""Takes one request to its upstream: admit, wait for a place, attempt, and find a winner.
 
+- Only this decides what is next.
 - A request may have several attempts, one after another or at once. The first final head wins.
 - It ends by one of two exits, `finish` and `end_with`. Then it has no attempts, and none refers to it.
 - A subclass is the caller's side of the request.
@@ -12,13 +13,14 @@ from sidecar.core.failure.causes import Cause
 from sidecar.core.failure.reply import Failure
 from sidecar.core.lifecycle.admit import admit
 from sidecar.core.lifecycle.edits import AttemptEdits
-from sidecar.core.lifecycle.exchange import ARRIVED, ENDED, PRESENT, Exchange
+from sidecar.core.lifecycle.exchange import ARRIVED, ENDED, PRESENT, STREAMING, Exchange
 from sidecar.core.lifecycle.late import LateOutcome
 from sidecar.core.lifecycle.outcome import Outcome, expire, fail, finish
-from sidecar.core.permits import Permit
+from sidecar.core.overload.place import Place
 from sidecar.net.alarm import Alarm
 from sidecar.net.transport import Transport
-from sidecar.upstream.attempt import CONNECTING, REPLIED, Attempt, AttemptListener, Break
+from sidecar.upstream.attempt import CONNECTING, REPLIED, Attempt, Break
+from sidecar.upstream.gate import QueueWaiter, gate_of
 from sidecar.upstream.pool import Pool
 from sidecar.upstream.replay import ReplayBuffer
 from sidecar.upstream.watch import Watch
@@ -35,13 +37,15 @@ UNWANTED: Final = 2  # the upstream has answered that it wants no more of it
 UPLOADED: Final = 3
 
 
-class Dispatcher(AttemptListener):
+class Dispatcher(QueueWaiter):
     # Most requests never change these, so they do not pay for setting them.
     has_body = False
     upload: int = UPLOADED
     winner: Attempt | None = None
     _replay: ReplayBuffer | None = None
     _resends = 0
+    queued_for: Place | None = None
+    _reuse = True  # for when its turn comes
 
     def __init__(self, exchange: Exchange, pool: Pool, alarm: Alarm) -> None:
         """The owner of the alarm calls `expire_due` when it rings."""
@@ -52,7 +56,7 @@ class Dispatcher(AttemptListener):
 
     # What the caller's side does
 
-    def new_attempt(self, permit: Permit) -> Attempt:
+    def new_attempt(self, place: Place) -> Attempt:
         raise NotImplementedError
 
     def attempts_changed(self, now: float) -> None:
@@ -79,12 +83,27 @@ class Dispatcher(AttemptListener):
         return refusal is None
 
     def start(self, reuse: bool, now: float) -> None:
-        if self.exchange.phase != ENDED and not self._is_out_of_time(now):
-            self.add_attempt(reuse, now)
+        """`reuse`: it may go on a connection that is already open."""
+        if self.exchange.phase == ENDED or self._is_out_of_time(now):
+            return
+        place = self._new_place(now)
+        if place.admission.may_go_at_once(place, now) or self.exchange.policy.observe:
+            self._attempt_at(place, reuse, now)
+        else:
+            self._join_queue(place, reuse, now)
 
     def add_attempt(self, reuse: bool, now: float) -> None:
-        """`reuse`: it may go on a connection that is already open."""
-        attempt = self.new_attempt(Permit(self.exchange.cluster.at_work))
+        """A request that has had its turn does not wait for another."""
+        self._attempt_at(self._new_place(now), reuse, now)
+
+    def _new_place(self, now: float) -> Place:
+        exchange = self.exchange
+        cluster = exchange.cluster
+        return Place(cluster.admission, cluster.load_of(exchange.route), exchange.deadline.budget_s(now))
+
+    def _attempt_at(self, place: Place, reuse: bool, now: float) -> None:
+        place.take(now)
+        attempt = self.new_attempt(place)
         self.attempts.append(attempt)
         self.pool.acquire(attempt, reuse, now)
         if attempt.state == CONNECTING:
@@ -98,6 +117,9 @@ class Dispatcher(AttemptListener):
         if self._replay is not None:
             self._replay.add(data)
             self._trim_replay(self._replay)
+        if self.queued_for is not None:
+            self.queued_for.admission.queue.grow(self.queued_for, len(data))
+            gate_of(self.exchange.cluster).trim(monotonic())
 
     def _trim_replay(self, replay: ReplayBuffer) -> None:
         for attempt in self.attempts:
@@ -105,6 +127,37 @@ class Dispatcher(AttemptListener):
                 return
         if self.exchange.phase != ARRIVED:
             replay.trim()
+
+    # The queue
+
+    def _join_queue(self, place: Place, reuse: bool, now: float) -> None:
+        exchange, gate = self.exchange, gate_of(self.exchange.cluster)
+        self.queued_for, self._reuse, place.waiter = place, reuse, self
+        place.size = exchange.request.size() + (0 if self._replay is None else self._replay.size)
+        place.admission.wait(place, exchange.deadline.ends_at)
+        exchange.joined_queue(place.shed_at, now)
+        self.watch_deadline()
+        self.attempts_changed(now)
+        place.admission.made_room()  # those before it may be waiting for their own routes alone
+        gate.trim(now)
+
+    def _leave_queue(self, now: float) -> Place:
+        place, self.queued_for = self.queued_for, None
+        assert place is not None
+        place.waiter = None
+        self.exchange.left_queue(now)
+        return place
+
+    def on_turn(self, now: float) -> None:
+        if now >= self.exchange.deadline.ends_at:
+            self.on_shed("", now)
+        else:
+            self._attempt_at(self._leave_queue(now), self._reuse, now)
+
+    def on_shed(self, why: str, now: float) -> None:
+        exchange = self.exchange
+        gate_of(exchange.cluster).note_shed(self._leave_queue(now), exchange.route.label, now)
+        self.fail(Cause.SHED, now, why)
 
     # What an attempt reports
 
@@ -137,6 +190,8 @@ class Dispatcher(AttemptListener):
             for loser in [other for other in self.attempts if other is not attempt]:
                 self._close(loser, now)
         self.exchange.reply_began(open_ended, now)
+        if open_ended or self.exchange.phase == STREAMING:
+            attempt.give_up_place(now)
         self.watch_deadline()
         if (
             self.upload == AWAITS_CONTINUE or (self.upload == UPLOADING and attempt.status >= 300)
@@ -204,7 +259,17 @@ class Dispatcher(AttemptListener):
 
     def expire(self, now: float) -> bool:
         """Return whether that ended it."""
+        place = self.queued_for
+        if place is not None:
+            if place.admission.time_is_up(place, now):
+                self.on_shed("", now)
+            else:
+                self.on_turn(now)
+            return self.exchange.phase == ENDED
         outcome = expire(self.exchange, now, self.send_stalled())
+        if outcome is None:
+            for attempt in self.attempts:
+                attempt.place.missed(now)
         if outcome is not None:
             self.end_with(outcome, now)
         return outcome is not None
@@ -227,8 +292,17 @@ class Dispatcher(AttemptListener):
             self.end_with(fail(self.exchange, cause, now, why, error, status), now)
 
     def end_with(self, outcome: Outcome, now: float) -> None:
+        if self.queued_for is not None:
+            self.queued_for.admission.queue.remove(self.queued_for)
+            self._leave_queue(now)
+        cause = outcome.failure.cause
+        for attempt in self.attempts:
+            if cause is not Cause.SLOW_CALLER and (cause.is_timeout or now >= self.exchange.deadline.ends_at):
+                attempt.place.missed(now)
+            else:
+                attempt.place.let_go()
         if outcome.late is not None:
-            self._hand_over(outcome.late, outcome.failure.cause, now)
+            self._hand_over(outcome.late, cause, now)
         self.close_attempts(now)
         self.failed(outcome.failure, now)
 
@@ -257,10 +331,11 @@ def expire_due(dispatchers: list[Dispatcher], caller: Transport, now: float) -> 
     due = [dispatcher for dispatcher in dispatchers if dispatcher.is_due(now)]
     if not due:
         return
-    for transport in {attempt.awaited_transport() for dispatcher in due for attempt in dispatcher.attempts}:
-        if transport is not None:
-            transport.catch_up()
-    caller.catch_up()
+    if any(dispatcher.queued_for is None for dispatcher in due):  # one in the queue waits for no socket
+        for transport in {attempt.awaited_transport() for each in due for attempt in each.attempts}:
+            if transport is not None:
+                transport.catch_up()
+        caller.catch_up()
     for dispatcher in due:
         if dispatcher.is_due(now):
             dispatcher.expire(monotonic())

@@ -23,10 +23,14 @@ class ReplayBuffer:
         else:
             self._rest += data
 
+    @property
+    def size(self) -> int:
+        return len(self._first) + (0 if self._rest is None else len(self._rest))
+
     def body(self) -> bytes:
         return self._first if self._rest is None else self._first + bytes(self._rest)
 
     def trim(self) -> None:
         """No attempt is waiting for it."""
-        if len(self._first) + (0 if self._rest is None else len(self._rest)) > MOST_REPLAYED_BYTES:
+        if self.size > MOST_REPLAYED_BYTES:
             self.is_whole, self._first, self._rest = False, b"", None

@@ -33,6 +33,7 @@ class Watch(AttemptListener):
             self.on_end(attempt, now)
 
     def on_end(self, attempt: Attempt, now: float) -> None:
+        attempt.give_up_place(now)
         self._late.grpc_status = attempt.grpc_status
         self._late.replied(now)
         self._end(now)

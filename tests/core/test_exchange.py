@@ -273,7 +273,10 @@ def test_a_late_reply_is_counted_with_its_status_and_lateness():
     assert exchange.late.due_at == pytest.approx(at(3001))
     exchange.late.reply_began(201, at(1400))
     exchange.late.replied(at(1400))
-    assert (world.counts.late_replies, world.counts.lateness.total) == ({201: 1}, pytest.approx(0.4))
+    assert (world.counts.late_replies, world.counts.lateness.histogram.total) == (
+        {201: 1},
+        pytest.approx(0.4),
+    )
     assert (world.log[-1]["event"], world.log[-1]["status"], world.log[-1]["late_ms"]) == (
         "late_reply",
         201,

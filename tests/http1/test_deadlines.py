@@ -110,7 +110,7 @@ def test_replies_that_race_the_limit_and_the_grace_are_each_counted_once(start, 
         return message.status == 504 and message.json["cause"] == "response_timeout"
 
     service.answer_always(answer)
-    sidecar = start("timeout: 100ms\ngrace: 30ms")
+    sidecar = start("timeout: 100ms\ngrace: 30ms\nconcurrency: none")
     timeouts = sum(future.result() for future in [in_background(call, ms) for ms in range(80, 180)])
     eventually(lambda: not sidecar.metric("watching"))
     assert sidecar.metric("late_replies_total") + sidecar.metric("abandoned_total") == timeouts > 0

@@ -145,7 +145,7 @@ class Rig:
         assert {(route.counts.in_flight, route.counts.watching) for route in self.cluster.routes.routes} == {
             (0, 0)
         }
-        assert (self.cluster.health.waiting, self.cluster.at_work.taken, self.group.streams) == (0, 0, 0)
+        assert (self.cluster.health.waiting, self.cluster.admission.at_work, self.group.streams) == (0, 0, 0)
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -221,7 +221,7 @@ def test_no_call_is_lost_while_callers_are_asked_to_leave(start, serve, connect)
 
 def test_a_client_that_leaves_at_its_deadline_is_a_timeout_and_keeps_its_connection(start, connect):
     wedged = Upstream("http2")
-    sidecar = start("grace: 1m", wedged.url)
+    sidecar = start("grace: 1m\nconcurrency: none", wedged.url)
     unary = connect(sidecar.port).unary_unary("/t.S/Unary")
     for _ in range(12):  # more than the resets that a connection is allowed
         calls = [unary.future(b"", timeout=0.6) for _ in range(100)]

@@ -158,3 +158,16 @@ def test_a_mistake_is_one_line(config, arguments, message):
     result = sidecar_command("explain", "--config", config, *arguments)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert message in result.stderr
+
+
+def test_the_nearest_concurrency_is_the_one_shown(config):
+    config.write_text(
+        "upstream: http://127.0.0.1:8000\nroutes:\n  /a: 1s\n  /b: {concurrency: 2, priority: low}"
+    )
+    usual, own = (explain(config, line)["settings"] for line in ("GET /a", "GET /b"))
+    assert (usual["concurrency"], usual["priority"]["value"]) == (
+        {"value": "auto", "source": "default"},
+        "normal",
+    )
+    assert (own["concurrency"], own["priority"]["value"]) == ({"value": "2", "source": f"{config}:4"}, "low")
+    assert "/b  (2 at once, low priority)" in sidecar_command("check", config).stdout

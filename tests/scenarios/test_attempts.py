@@ -70,7 +70,7 @@ async def inside(protocol, config=""):
             wire.abort()
         it.upstream.close()
         await until(lambda: not (it.port.group.callers or it.port.cluster.connector.quota.taken))
-    assert (it.cluster.at_work.taken, it.cluster.health.waiting, "error" in it.events()) == (0, 0, False)
+    assert (it.cluster.admission.at_work, it.cluster.health.waiting, "error" in it.events()) == (0, 0, False)
 
 
 @pytest.mark.parametrize(
@@ -105,9 +105,9 @@ async def test_of_two_attempts_at_once_the_first_head_wins(protocol, winner):
         both = [first, await it.take()]
         call.send(b"body", end=True)
         assert [await asyncio.to_thread(each.read_body) for each in both] == [b"one body"] * 2
-        assert it.cluster.at_work.taken == 2
+        assert it.cluster.admission.at_work == 2
         both[winner].head()
-        await until(lambda: it.cluster.at_work.taken == 1)
+        await until(lambda: it.cluster.admission.at_work == 1)
         both[not winner].answer(b"loser")
         both[winner].data(b"winner", end=True)
         assert (await asyncio.to_thread(call.result)).body == b"winner"
@@ -121,16 +121,16 @@ async def test_one_of_two_attempts_may_break_unnoticed(protocol):
         dispatcher.add_attempt(False, monotonic())
         second = await it.take()
         first.close()
-        await until(lambda: it.cluster.at_work.taken == 1)
+        await until(lambda: it.cluster.admission.at_work == 1)
         second.answer()
         assert ((await asyncio.to_thread(call.result)).body, it.events()) == (b"ok", [])
 
 
 @on_our_loop
-async def test_an_attempt_holds_its_permit_until_the_late_reply(protocol):
+async def test_an_attempt_holds_its_place_until_the_late_reply(protocol):
     async with inside(protocol, "timeout: 300ms\ngrace: 1m") as it:
         call, received, _ = await it.send()
-        assert ((await asyncio.to_thread(call.result)).status, it.cluster.at_work.taken) == (504, 1)
+        assert ((await asyncio.to_thread(call.result)).status, it.cluster.admission.at_work) == (504, 1)
         received.answer()
-        await until(lambda: not it.cluster.at_work.taken)
+        await until(lambda: not it.cluster.admission.at_work)
         assert it.events() == ["timeout", "late_reply"]

@@ -11,6 +11,7 @@
     CALLER       the first byte                the reply's end, or an endless reply's head
     CALLER_HEAD  the request's end             the reply's head
     PARENT       the first byte                as CALLER, or when the parent is answered
+    QUEUE        it has to wait for a place    it has one
     CONNECT      a connection is needed        there is one
     IDLE         each movement of a stream     the next
 """
@@ -18,7 +19,7 @@
 from math import inf
 from typing import Final
 
-from sidecar.core.durations import less_half_margin, less_margin, whole_ms
+from sidecar.core.durations import LEAST_MARGIN_S, less_half_margin, less_margin, whole_ms
 from sidecar.core.routing.policy import Policy, StreamMode
 
 # Numbers, because an enum's members cost several times more to reach.
@@ -30,6 +31,7 @@ CALLER_HEAD: Final = 4
 PARENT: Final = 5
 CONNECT: Final = 6
 IDLE: Final = 7
+QUEUE: Final = 8
 
 # A caller's clock starts before ours, and gRPC rounds its header up. So one that leaves at its deadline
 # seems to leave early: by a tenth of its budget at most, within these bounds.
@@ -63,12 +65,13 @@ class Deadline:
     _connect_s = inf
     _connect_at = inf
     _idle_at = inf
+    _shed_at = inf
 
     def __init__(self, policy: Policy, started_at: float) -> None:
         self._policy = policy
         self.route_s = route_s = policy.timeout_s
         self.route_from_at = self.started_at = started_at
-        # `ends_at` leaves out CONNECT and IDLE, which stop as soon as there is progress.
+        # `ends_at` leaves out QUEUE, CONNECT and IDLE, which stop as soon as there is progress.
         self.due_at = self.ends_at = started_at + route_s
 
     # What sets a limit
@@ -102,6 +105,10 @@ class Deadline:
     def restart_timeout(self, now: float) -> None:
         if self._route_limit == TIMEOUT:
             self.run(TIMEOUT, self.route_s, now)
+
+    def queue_until(self, shed_at: float) -> None:
+        self._shed_at = shed_at
+        self._choose()
 
     def connecting(self, connect_s: float, now: float) -> None:
         self._connect_s, self._connect_at = connect_s, now + connect_s
@@ -144,6 +151,8 @@ class Deadline:
         if self.started_at + self._parent_s < due_at:
             running, due_at = PARENT, self.started_at + self._parent_s
         self._ending, ends_at = running, due_at
+        if self._shed_at < due_at:
+            running, due_at = QUEUE, self._shed_at
         if self._connect_at < due_at:
             running, due_at = CONNECT, self._connect_at
         if self._idle_at < due_at:
@@ -160,6 +169,13 @@ class Deadline:
     @property
     def has_callers_budget(self) -> bool:
         return self._caller_s != inf or self._head_s != inf
+
+    def budget_s(self, now: float) -> float:
+        """What an attempt that starts now has, apart from its upload. It is finite, and above zero."""
+        left_s = self.ends_at - now
+        if self._route_limit == UPLOAD or self.lifted:
+            left_s = min(left_s, self._policy.timeout_s)
+        return max(left_s, LEAST_MARGIN_S)
 
     def stated(self, route_source: str, passed: bool) -> tuple[float, str]:
         """The limit that has `passed`, or else the one on the whole request, and its source.

@@ -27,6 +27,7 @@ class Cause(Enum):
     DNS_ERROR = 503, "dns_error", "the name of {upstream} could not be resolved"
     TLS_ERROR = 503, "tls_protocol_error", "the TLS handshake with {upstream} failed"
     OVERLOADED = 503, "connection_limit_reached", "the sidecar is at one of its limits for {upstream}"
+    SHED = 503, "destination_unavailable", "{upstream} had no room for {route} in time, so it was not sent"
     SHUTDOWN = 503, "proxy_internal_response", "the sidecar shut down before {route} finished"
     CONNECTION_LOST = 502, "connection_terminated", "{upstream} broke off before it had answered {route}"
     BAD_RESPONSE = 502, "http_protocol_error", "the reply of {upstream} to {route} is not valid HTTP"

@@ -20,6 +20,7 @@ from sidecar.core.message.request import Fields, Request
 from sidecar.core.routing.table import DEFAULT_LABEL
 
 LONGEST_ECHO_BYTES = 200
+RETRY_AFTER_S = b"1"  # the least that is not "at once"
 
 _CONNECT_END_OF_STREAM = b"\x02"
 _UNESCAPED_IN_GRPC = bytes(range(32, 127)).replace(b"%", b"")
@@ -43,6 +44,7 @@ class Problem(msgspec.Struct, kw_only=True, omit_defaults=True):
     upstream_state: str
     outcome: str
     retry_safe: bool
+    queued_ms: int | None = None  # only if it was shed
     calls: list[dict[str, object]] | None = None  # only with `reveal_calls`
 
 
@@ -83,6 +85,8 @@ class Failure(msgspec.Struct, kw_only=True):
             (b"Cache-Control", b"no-store"),
             *self.cors,
         ]
+        if problem.queued_ms is not None:
+            fields.append((b"Retry-After", RETRY_AFTER_S))
         if dialect is Dialect.HTTP:
             return fields, msgspec.json.encode(problem) + b"\n"
         if dialect in (Dialect.GRPC, Dialect.GRPC_WEB):

@@ -13,8 +13,9 @@ from sidecar.core.deadlines.parents import ParentRegistry
 from sidecar.core.lifecycle.watch_list import WatchList
 from sidecar.core.message.deadline_headers import DeadlineHeaders
 from sidecar.core.network import Address, Limits, Upstream
-from sidecar.core.permits import Usage
-from sidecar.core.routing.policy import StreamMode
+from sidecar.core.overload.admission import NO_LIMIT, Admission
+from sidecar.core.overload.route_load import RouteLoad
+from sidecar.core.routing.policy import PRIORITIES, StreamMode
 from sidecar.core.routing.table import Route, RouteTable
 from sidecar.core.stats.health import UpstreamHealth
 from sidecar.core.stats.recent import RecentRequests
@@ -48,6 +49,7 @@ class ClusterSettings:
     upstream: Upstream
     routes: RouteTable
     deadline_headers: DeadlineHeaders
+    concurrency: int = NO_LIMIT
     listen: Address | None = None
     cors_origins: tuple[bytes, ...] = ()
 
@@ -64,7 +66,7 @@ class ClusterInfo:
     routes: RouteTable
     deadline_headers: DeadlineHeaders
     health: UpstreamHealth
-    at_work: Usage  # the attempts that the upstream has not finished with
+    admission: Admission
     registries: Registries
     cors_origins: tuple[bytes, ...]
     linked: bool = False  # whether requests and the calls that they cause are tied together
@@ -80,7 +82,7 @@ class ClusterInfo:
         **flags: bool,
     ) -> "ClusterInfo":
         """What has been learnt of the upstream carries over from the `previous` config."""
-        return cls(
+        info = cls(
             direction=settings.direction,
             service=service,
             upstream_name=settings.name,
@@ -89,11 +91,30 @@ class ClusterInfo:
             routes=settings.routes,
             deadline_headers=settings.deadline_headers,
             health=previous.health if previous else UpstreamHealth(),
-            at_work=previous.at_work if previous else Usage(),
+            admission=previous.admission if previous else Admission(settings.concurrency),
             registries=registries,
             cors_origins=settings.cors_origins,
             **flags,
         )
+        info.configure_admission(settings.concurrency)
+        return info
+
+    def configure_admission(self, concurrency: int) -> None:
+        admission, earlier = self.admission, self.admission.loads
+        admission.loads = {}
+        for route in self.routes.routes if earlier else ():
+            if route.key in earlier:
+                self._keep_load(route, earlier[route.key])
+        admission.configure(concurrency)
+
+    def load_of(self, route: Route) -> RouteLoad:
+        load = self.admission.loads.get(route.key)
+        return self._keep_load(route, RouteLoad()) if load is None else load
+
+    def _keep_load(self, route: Route, load: RouteLoad) -> RouteLoad:
+        load.limit, load.priority = route.policy.route_concurrency, -PRIORITIES.index(route.policy.priority)
+        self.admission.loads[route.key] = load
+        return load
 
     def tunnel_route(self) -> Route:
         """An outbound tunnel is opaque, so only `connect` and silence limit it."""

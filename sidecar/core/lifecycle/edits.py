@@ -113,7 +113,9 @@ class AttemptEdits:
             return
         if not exchange.detached:
             budget_ms, head_budget_ms = deadline.to_forward(now)
-            self.fields = exchange.cluster.deadline_headers.fields(exchange.formats, budget_ms, head_budget_ms)
+            self.fields = exchange.cluster.deadline_headers.fields(
+                exchange.formats, budget_ms, head_budget_ms
+            )
             self.budget_ms = budget_ms if exchange.formats else 0
         if policy.server_cap is not None:
             cap_s = inf if exchange.detached else deadline.whole_end_at() - now + policy.grace_s

@@ -54,10 +54,12 @@ class Exchange:
     status = 0  # of the final head, once it has begun to go to the caller
     grpc_status = -1
     detached = False
+    queued_s = 0.0
     as_parent: Parent | None = None
     as_call: Call | None = None
     record: Record | None = None
     identity: dict[str, Any] | None = None  # as text, once it has been reported
+    _queued_at = 0.0
     _attempts_seen = 0  # that the upstream may have seen
     _sent_at = 0.0
     _answered_before = 0
@@ -101,6 +103,17 @@ class Exchange:
         self._caller_time.note(waiting, now, self._head_at)
 
     # The upstream
+
+    def joined_queue(self, shed_at: float, now: float) -> None:
+        self.counts.queued += 1
+        self._queued_at = now
+        self.deadline.queue_until(shed_at)
+
+    def left_queue(self, now: float) -> None:
+        self.queued_s = now - self._queued_at
+        self.counts.queued -= 1
+        self.counts.waits.add(self.queued_s)
+        self.deadline.queue_until(inf)
 
     def dialing(self, now: float) -> None:
         self.stop_waiting(now)

@@ -51,7 +51,7 @@ def report_failure(
         service=cluster.service,
         upstream=cluster.upstream_name,
         route=route.label,
-        request_id=_identity(exchange)["request_id"],
+        request_id=as_text(exchange.request.request_id),
         upstream_state=exchange.upstream_state(cause),
         outcome="unknown" if exchange.sent else "not_sent",
         retry_safe=not exchange.sent or exchange.idempotent,
@@ -64,23 +64,31 @@ def report_failure(
     failure = Failure.told_to(exchange.request, cause, problem, bool(exchange.status) and mode == "enforce")
     if cluster.cors_origins:
         failure.cors = cors_fields(cluster.cors_origins, exchange.request)
+    if cause is Cause.SHED:  # there may be thousands a second, so the gate logs their sum
+        problem.queued_ms = whole_ms(exchange.queued_s)
+    else:
+        _log_failure(exchange, failure, mode, error, now)
+    _note_failure(exchange, failure, now)
+    return failure
+
+
+def _log_failure(exchange: Exchange, failure: Failure, mode: str, error: str, now: float) -> None:
+    cause, problem = failure.cause, failure.problem
     fields = {
         "cause": cause.label,
         **statuses(exchange.status or failure.status, failure.grpc_status),
         "cut": failure.cut,
         "detail": problem.detail,
         "limit_ms": problem.limit_ms,
-        "limit_source": source,
+        "limit_source": problem.limit_source,
         "mode": mode,
         "upstream_state": problem.upstream_state,
         "outcome": problem.outcome,
-        "address": cluster.address,
+        "address": exchange.cluster.address,
     }
     if error:
         fields["error"] = error
     log_event(exchange, "timeout" if cause.is_timeout else "failure", now, fields)
-    _note_failure(exchange, failure, now)
-    return failure
 
 
 def statuses(status: int, grpc_status: int) -> dict[str, object]:

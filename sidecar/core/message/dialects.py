@@ -4,10 +4,7 @@ from enum import Enum, auto
 from typing import Final
 
 from sidecar.core.message.paths import query_of
-from sidecar.core.message.request import Request
-
-# A request with such a content type may be a stream. Connect's unary calls have plain types.
-RPC_TYPES: Final = (b"application/grpc", b"application/connect+")
+from sidecar.core.message.request import RPC_TYPES, Request
 
 GRPC_UNKNOWN: Final = 2
 GRPC_DEADLINE_EXCEEDED: Final = 4
@@ -24,7 +21,7 @@ class Dialect(Enum):
 
 def dialect_of(request: Request) -> tuple[Dialect, bytes]:
     """And the content type of its replies, if that follows the request's."""
-    for value in request.values(b"content-type")[:1]:
+    for value in request.values(b"content-type")[:1] if request.is_rpc else []:
         kind = value.partition(b";")[0].strip().lower()
         if kind.startswith(RPC_TYPES) and len(kind) < 100 and kind.isascii() and kind.decode().isprintable():
             if b"/connect+" in kind:

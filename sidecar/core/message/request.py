@@ -1,6 +1,11 @@
 """A request's head. Each protocol keeps its fields in its own form, and gives each one a position."""
 
+from typing import Final
+
 Fields = list[tuple[bytes, bytes]]
+
+# A request with such a content type may be a stream. Connect's unary calls have plain types.
+RPC_TYPES: Final = (b"application/grpc", b"application/connect+")
 
 
 class Request:
@@ -8,7 +13,7 @@ class Request:
     parent_token: bytes | None = None  # put in its baggage on the way in, and taken out on the way out
     deadline_fields: Fields | None = None
     deadlines_at: tuple[int, ...] = ()
-    is_rpc = False  # its content type is one of `dialects.RPC_TYPES`
+    is_rpc = False  # its content type is one of RPC_TYPES
     expects_continue = False
     request_id = b""
 
@@ -18,6 +23,10 @@ class Request:
 
     def values(self, name: bytes) -> list[bytes]:
         """The values of the header with this lower-case name."""
+        raise NotImplementedError
+
+    def size(self) -> int:
+        """In bytes, roughly."""
         raise NotImplementedError
 
     def value_at(self, position: int) -> bytes:
@@ -41,6 +50,7 @@ class SampleRequest(Request):
     def __init__(self, method: bytes = b"", target: bytes = b"", fields: Fields | None = None) -> None:
         super().__init__(method, target)
         self._fields = fields or []
+        self.is_rpc = any(value.lower().startswith(RPC_TYPES) for value in self.values(b"content-type"))
 
     def values(self, name: bytes) -> list[bytes]:
         return [value for sent_name, value in self._fields if sent_name == name]

@@ -8,13 +8,15 @@
 from math import inf
 from typing import Final
 
-from sidecar.core.overload.auto_limit import LEAST_WINDOW, LIMITING, OPEN, AutoLimit
+from sidecar.core.overload.auto_limit import CHECKING, LEAST_WINDOW, LIMITING, OPEN, AutoLimit
 from sidecar.core.overload.queue import Cohort, Ticket, WaitQueue
 from sidecar.core.overload.route_load import USUAL_INFLATION, RouteLoad
 
 # In place of a number, for `concurrency`.
 NO_LIMIT: Final = 0
 AUTO: Final = -1
+
+LOOKS_IN_A_BUDGET: Final = 20
 
 
 class AdmissionListener:
@@ -36,6 +38,7 @@ class Admission:
         self.in_time_at = -inf  # of the last reply in time
         self.overtaken_at = -inf  # when that reply's request was sent
         self.slow_callers: dict[Ticket, None] = {}  # that are still counted
+        self._scout_due_at = -inf
         self._urgency = 0.0  # the sum over those that are awaited
         self._oldest_cohort, self._older_cohort, self._cohort = Cohort(), Cohort(), Cohort()
         self._hogs_sought_at = self._slow_callers_sought_at = -inf
@@ -66,7 +69,7 @@ class Admission:
 
     def next_to_go(self, now: float) -> Ticket | None:
         """It has left the queue, and is to take its place before the next is asked for."""
-        if not self.queue.count or 0 < self.concurrency <= self.at_work:
+        if not self.queue.count or self._is_full(now):
             return None
         ticket = self.queue.next(lambda load: self._may_go(load, now), self.auto.throughput.per_s, now)
         if ticket is not None:
@@ -79,18 +82,32 @@ class Admission:
         if self.concurrency == AUTO and not (self.awaited or self.queue.count or ticket.load.is_full):
             return False
         self.shed_at = now
-        self.made_room()  # what may go depends on the time too
         return True
 
+    def look_again(self, now: float) -> float:
+        """What `auto` allows depends on the time too. Return when to ask next, if nothing else happens."""
+        load = self.queue.any_load()
+        if load is None or self.concurrency != AUTO:
+            return inf
+        self.review(load, now)
+        return now + load.budget_s / LOOKS_IN_A_BUDGET
+
     def made_room(self) -> None:
-        if self.queue.count:
+        if self.queue.count and not 0 < self.concurrency <= self.at_work:
             self.listener.room_was_made()
+
+    def _is_full(self, now: float) -> bool:
+        """For every route alike, so that none need be looked at."""
+        if self.concurrency != AUTO:
+            return 0 < self.concurrency <= self.at_work
+        is_answering = self.auto.state == LIMITING and now < self.in_time_at + self.auto.budget_s
+        return is_answering and self.awaited > 0 and self.counted + 1 > self.auto.limit
 
     def _may_go(self, load: RouteLoad, now: float) -> bool:
         if load.is_full:
             return False
         if self.concurrency != AUTO:
-            return not self.concurrency or self.at_work < self.concurrency
+            return not self._is_full(now)
         if not self.awaited and self.queue.count <= 1 and now > self.shed_at + load.budget_s:
             return True
         if now < load.suspect_until_at:
@@ -100,7 +117,8 @@ class Admission:
         if self._is_silent(load, now):
             # Nothing is answered in time, so one at a time asks.
             return now >= load.rests_until_at and not (load.at_work and self.awaited)
-        return self.counted + 1 <= self.auto.limit or not self.awaited
+        needs_scout = self.auto.state == CHECKING and now >= self._scout_due_at
+        return self.counted + 1 <= self.auto.limit or not self.awaited or needs_scout
 
     def _is_silent(self, load: RouteLoad, now: float) -> bool:
         return load.is_failing and now > self.in_time_at + load.budget_s
@@ -132,7 +150,7 @@ class Admission:
 
     def _hold_suspect(self, load: RouteLoad, now: float) -> None:
         """It alone has stopped answering. It waits, once, while it shows whether the others suffer for it."""
-        if load.is_failing and self._has_been_overtaken(load):
+        if load.is_failing and load.awaited > 1 and self._has_been_overtaken(load):
             load.suspect_until_at = now + load.budget_s
 
     def _has_been_overtaken(self, load: RouteLoad) -> bool:
@@ -194,8 +212,17 @@ class Admission:
         if cohort is self._cohort and cohort.replies >= max(LEAST_WINDOW, self.counted):
             self._retire_cohort()
 
-    def silence_ended(self) -> None:
-        """With a quick reply. So whatever is still at the upstream from before is in no queue."""
+    def is_scout(self, load: RouteLoad, now: float) -> bool:
+        """Of a request that has just been counted."""
+        if self.auto.state != CHECKING or self.counted <= self.auto.limit:
+            return False
+        self._scout_due_at = now + max(load.baseline_s, load.budget_s / LOOKS_IN_A_BUDGET)
+        return True
+
+    def found_no_queue(self) -> None:
+        """A scout, or the first reply after a silence, has overtaken whatever is at the upstream."""
+        if self.auto.state == CHECKING:
+            self.auto.lift()
         for _ in range(3):
             self._retire_cohort()
 

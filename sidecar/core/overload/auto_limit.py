@@ -6,7 +6,8 @@
 - OPEN has no limit. It lasts until, by Little's law, the work in progress needs longer than its deadlines
   allow, and replies have slowed. A service that is only slower, or only busier, does not meet both.
 - CHECKING holds the work in progress at that level for part of a deadline. If throughput catches up with
-  the arrivals meanwhile, there was no queue.
+  the arrivals meanwhile, there was no queue. Nor was there if a scout, which is sent past that level,
+  is answered quickly.
 - LIMITING seeks the least concurrency that keeps the upstream busy. Beyond that point latency grows in step
   with concurrency, so each reply says where it is. A limit that does not shorten replies is lifted.
 
@@ -26,6 +27,7 @@ CROWDED_SHARE: Final = 0.9  # of its budget, which the work in progress may need
 PATIENT_SHARE: Final = 1.1  # the same at the usual throughput, when the service may only have become slower
 QUEUE_INFLATION: Final = 1.6  # of latency, which is a sign of a queue
 SILENT_LATENCIES: Final = 3.0  # with no reply, which are another
+HARMLESS_SHARE: Final = 0.08  # of a budget. A shorter latency or silence is no sign at all.
 SILENT_SENDS: Final = 8
 CHECKING_BUDGETS: Final = 0.6
 CATCHING_UP: Final = 1.25  # a rise in throughput during a check, which earns another
@@ -119,14 +121,12 @@ class AutoLimit:
         return expected + sqrt(expected) + LEAST_LIMIT
 
     def is_slowed(self, now: float) -> bool:
-        if not self.baseline_s:
+        latency_s, silent_s = self.latency_s, now - self.silent_since_at
+        if not self.baseline_s or max(latency_s, silent_s) < HARMLESS_SHARE * self.budget_s:
             return False
-        if (
-            self.log_inflation > _LOG_QUEUE_INFLATION
-            or now > self.silent_since_at + SILENT_LATENCIES * self.baseline_s
-        ):
+        if self.log_inflation > _LOG_QUEUE_INFLATION or silent_s > SILENT_LATENCIES * self.baseline_s:
             return True
-        return self.latency_s > TARGET_SHARE * self.budget_s and now > self._trusted_until_at
+        return latency_s > TARGET_SHARE * self.budget_s and now > self._trusted_until_at
 
     def begin(self, load: int, budget_s: float, tightest_s: float, now: float) -> None:
         """`budget_s` is that of the work in progress, and `tightest_s` that of the request which noticed."""
@@ -136,7 +136,7 @@ class AutoLimit:
         )
         self.state, self._checks_until_at = CHECKING, now + self._check_s
         self._checked_budget_s = (
-            min(budget_s, load / self.throughput.per_s) if self.throughput.per_s else budget_s
+            min(budget_s, max(load, 1) / self.throughput.per_s) if self.throughput.per_s else budget_s
         )
         self.limit = self.tolerated(self._checked_budget_s)
 
@@ -149,12 +149,12 @@ class AutoLimit:
             if now >= self._checks_until_at:
                 self._end_check(load, queued, silent, now)
         elif not queued and now > max(shed_at, self._changed_at) + CALM_BUDGETS * self.budget_s:
-            self._lift()
+            self.lift()
 
     def _end_check(self, load: int, queued: int, silent: bool, now: float) -> None:
         per_s = self.throughput.per_s
         if not (silent or (load + queued >= self.limit - 1 and self.is_slowed(now))):
-            self._lift()
+            self.lift()
         elif (
             not silent
             and per_s > CATCHING_UP * self._checked_per_s
@@ -175,7 +175,7 @@ class AutoLimit:
         self._busiest.log_load = log(max(float(load), self.tolerated(self._checked_budget_s)))
         self._busiest.log_inflation = log(self._checked_budget_s / self.baseline_s)
 
-    def _lift(self) -> None:
+    def lift(self) -> None:
         self.state, self.limit = OPEN, inf
 
     def _target(self, now: float) -> float:
@@ -248,5 +248,5 @@ class AutoLimit:
             self.limit = max(exp(self._busiest.log_load), LEAST_LIMIT + 1)
             self._busiest = _Window(now)
         else:
-            self._lift()
+            self.lift()
         return window.log_inflation

@@ -10,6 +10,7 @@ from sidecar.core.overload.route_load import RouteLoad
 class Place(Ticket):
     _is_held = False
     _has_missed = False
+    _is_scout = False
     _sent_at = 0.0  # moved on by the time that was the caller's
     _caller_slow_since_at = inf
     _load_when_sent = 0
@@ -23,6 +24,7 @@ class Place(Ticket):
         admission.at_work += 1
         load.at_work += 1
         admission.start_counting(self)
+        self._is_scout = admission.is_scout(load, now)
         if load.slow_since_at == inf:
             load.slow_since_at = now
         if not load.misses:
@@ -69,8 +71,9 @@ class Place(Ticket):
         admission.auto.answered(now)
         load.answered_until_at = max(load.answered_until_at, self._sent_at)
         if not self._has_missed:
-            if admission.in_time_at < now - load.budget_s and now - self._sent_at < 2 * load.baseline_s:
-                admission.silence_ended()
+            is_telling = self._is_scout or admission.in_time_at < now - load.budget_s
+            if is_telling and now - self._sent_at < 2 * load.baseline_s:
+                admission.found_no_queue()
             load.misses, admission.in_time_at = 0, now
             admission.overtaken_at = max(admission.overtaken_at, self._sent_at)
         if self.cohort is not None:

@@ -65,6 +65,9 @@ class WaitQueue:
         self.count -= 1
         self._bytes -= ticket.size
 
+    def any_load(self) -> RouteLoad | None:
+        return next(iter(self._by_route), None)
+
     def surplus(self) -> Ticket | None:
         """If it is too full: of the lowest priority, the oldest request of the longest line."""
         if self.count <= MOST_QUEUED and self._bytes <= MOST_QUEUED_BYTES:

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from sidecar.core.routing.server_cap import ServerCap
 
+PRIORITIES = ("high", "normal", "low")
+
 
 class StreamMode(Enum):
     AUTO = "auto"
@@ -31,6 +33,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     server_cap: ServerCap | None = None
     reveal_calls: bool = False
     observe: bool = False
+    route_concurrency: int = 0  # 0: it has none of its own
+    priority: str = "normal"
     # Whether the route set `timeout` or left it to the top level: "route" or "default".
     timeout_source: str = "default"
 

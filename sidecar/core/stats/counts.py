@@ -38,6 +38,24 @@ class Histogram(NamedTuple):
     total: float
 
 
+class Timings:
+    """Of something rare, so that it takes no room until it has happened."""
+
+    def __init__(self) -> None:
+        self._buckets: list[int] = []
+        self._total_s = 0.0
+
+    def add(self, seconds: float) -> None:
+        if not self._buckets:
+            self._buckets = [0] * len(SECONDS_BOUNDS)
+        self._buckets[bisect_left(SECONDS_BOUNDS, seconds)] += 1
+        self._total_s += seconds
+
+    @property
+    def histogram(self) -> Histogram:
+        return Histogram(SECONDS_BOUNDS, self._buckets, self._total_s)
+
+
 class RouteCounts:
     def __init__(self) -> None:
         self.begun = 0
@@ -52,14 +70,15 @@ class RouteCounts:
         self.ignored_headers: defaultdict[str, int] = defaultdict(int)  # by configured name
         self.timeout_s: float | None = None  # None once the config no longer has the route
         self.watching = 0
+        self.queued = 0
         self.abandoned = 0
         self.inner_timeouts = 0  # the upstream's own, in time or late
         self.late_replies: defaultdict[int, int] = defaultdict(int)  # by status
         # Those of `requests` and of `late_replies` that had a gRPC status, by both statuses.
         self.grpc_statuses: defaultdict[tuple[int, int], int] = defaultdict(int)
         self.late_grpc_statuses: defaultdict[tuple[int, int], int] = defaultdict(int)
-        self._lateness = [0] * len(SECONDS_BOUNDS)
-        self._lateness_total_s = 0.0
+        self.lateness = Timings()
+        self.waits = Timings()  # in the queue
         self._unanswered: defaultdict[int, int] = defaultdict(int)
         self._late: defaultdict[int, int] = defaultdict(int)
         self._hidden: defaultdict[int, int] = defaultdict(int)
@@ -80,8 +99,7 @@ class RouteCounts:
         self.late_replies[status] += 1
         if grpc_status >= 0:
             self.late_grpc_statuses[status, grpc_status] += 1
-        self._lateness[bisect_left(SECONDS_BOUNDS, late_s)] += 1
-        self._lateness_total_s += late_s
+        self.lateness.add(late_s)
 
     def count_unanswered(self, duration_s: float) -> None:
         """A request counted with this duration says nothing of how long an answer takes."""
@@ -121,7 +139,3 @@ class RouteCounts:
     def budget_used(self) -> Histogram:
         buckets = [self._ended - sum(self._other_ratios), *self._other_ratios[1:]]
         return Histogram(RATIO_BOUNDS, buckets, self._ratio_total)
-
-    @property
-    def lateness(self) -> Histogram:
-        return Histogram(SECONDS_BOUNDS, self._lateness, self._lateness_total_s)

@@ -1,0 +1,117 @@
+"""Gives one upstream's queue its clock: lets requests out when there is room, and logs an overload.
+
+An overload begins when a request is shed. It ends once a second has passed with none shed, and `auto` has
+lifted its limit.
+"""
+
+from collections import Counter
+from math import inf
+from time import monotonic
+from typing import Final
+
+from sidecar.core.durations import whole_ms
+from sidecar.core.lifecycle.cluster_info import ClusterInfo
+from sidecar.core.overload.admission import AUTO, AdmissionListener
+from sidecar.core.overload.place import Place
+from sidecar.core.overload.queue import Ticket
+from sidecar.core.overload.route_load import RouteLoad
+from sidecar.net.alarm import Alarm
+from sidecar.upstream.attempt import AttemptListener
+
+REPORT_EVERY_S: Final = 1.0
+MOST_ROUTES_REPORTED: Final = 10
+
+
+class QueueWaiter(AttemptListener):
+    """In both calls, its ticket has already left the queue."""
+
+    def on_turn(self, now: float) -> None:
+        raise NotImplementedError
+
+    def on_shed(self, why: str, now: float) -> None:
+        raise NotImplementedError
+
+
+def _tell(ticket: Ticket, is_shed: bool, now: float) -> None:
+    waiter = ticket.waiter
+    assert isinstance(waiter, QueueWaiter)
+    try:
+        if is_shed:
+            waiter.on_shed("the queue is full", now)
+        else:
+            waiter.on_turn(now)
+    except Exception as error:
+        waiter.crashed(error)
+
+
+class Gate(AdmissionListener):
+    def __init__(self, cluster: ClusterInfo) -> None:
+        self._admission = cluster.admission
+        self._emit = cluster.registries.emit
+        self._names = {"direction": cluster.direction, "upstream": cluster.upstream_name}
+        self._opener = Alarm(self._open)
+        self._alarm: Alarm | None = None  # during an overload
+        self._began_at = self._last_shed_at = 0.0
+        self._shed_in_all = 0
+        self._shed_lately: Counter[str] = Counter()  # by the route's label
+        self._last_load = RouteLoad()
+
+    def room_was_made(self) -> None:
+        self._opener.ring_by(0.0)
+
+    def _open(self) -> None:
+        self._opener.ring_by(self._admission.look_again(monotonic()))
+        while (ticket := self._admission.next_to_go(now := monotonic())) is not None:
+            _tell(ticket, False, now)
+
+    def trim(self, now: float) -> None:
+        queue = self._admission.queue
+        while (ticket := queue.surplus()) is not None:
+            queue.remove(ticket)
+            self._admission.shed_at = now
+            _tell(ticket, True, now)
+
+    # The log
+
+    def note_shed(self, place: Place, route: str, now: float) -> None:
+        self._shed_lately[route] += 1
+        self._last_load, self._last_shed_at = place.load, now
+        if self._alarm is None:
+            self._alarm, self._began_at, self._shed_in_all = Alarm(self._report), now, 0
+            self._alarm.ring_by(now + REPORT_EVERY_S)
+            self._emit("overload_began", {**self._names, "route": route, **self._measures()})
+
+    def _report(self) -> None:
+        admission, lately, now = self._admission, self._shed_lately, monotonic()
+        assert self._alarm is not None
+        admission.review(self._last_load, now)
+        if lately:
+            self._shed_in_all += lately.total()
+            routes = dict(lately.most_common(MOST_ROUTES_REPORTED))
+            self._emit("shed", {**self._names, "count": lately.total(), "routes": routes, **self._measures()})
+            lately.clear()
+        elif admission.concurrency != AUTO or admission.limit == inf:
+            lasted_ms = whole_ms(self._last_shed_at - self._began_at)
+            self._emit("overload_ended", {**self._names, "lasted_ms": lasted_ms, "shed": self._shed_in_all})
+            self._alarm = None
+            return
+        self._alarm.ring_by(now + REPORT_EVERY_S)
+
+    def _measures(self) -> dict[str, object]:
+        admission, auto = self._admission, self._admission.auto
+        return {
+            "limit": None if admission.limit == inf else int(admission.limit),
+            "at_upstream": admission.at_work,
+            "queued": admission.queue.count,
+            "replies_per_s": round(auto.throughput.per_s, 1),
+            "usual_ms": whole_ms(auto.baseline_s),
+            "latency_ms": whole_ms(auto.latency_s),
+        }
+
+
+def gate_of(cluster: ClusterInfo) -> Gate:
+    """An upstream has none until a request has to wait."""
+    gate = cluster.admission.listener
+    if not isinstance(gate, Gate):
+        gate = cluster.admission.listener = Gate(cluster)
+    return gate
