@@ -37,6 +37,7 @@ _LIBRARY = _IMAGE | {
     "alerts.labels": _LABELS,
     "alerts.alertLabels": _LABELS,
     "alerts.timeoutRatio": {"type": "number", "minimum": 0, "maximum": 1},
+    "alerts.shedRatio": {"type": "number", "minimum": 0, "maximum": 1},
     "alerts.loopLagSeconds": {"type": "number", "minimum": 0},
     "dashboard.labels": _LABELS,
 }

@@ -66,6 +66,7 @@ alerts:
     severity: warning
   selector: ""  # picks this workload's series, like `job="orders"`. By default, the PodMonitor's job.
   timeoutRatio: 0.05
+  shedRatio: 0.01
   loopLagSeconds: 0.1
 
 # A ConfigMap for Grafana to load. It shows every sidecar, so one release in a cluster is enough.

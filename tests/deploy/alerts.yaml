@@ -23,6 +23,25 @@ tests:
               summary: 10% of bad on orders times out
               description: The upstream is slow, or the limit is too short. The timeout lines in the log name the cause.
 
+  - name: shedding counts against all of an upstream's requests, and other failures do not
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_requests_total{OWN, upstream="orders", route="a"}', values: 0+50x30}
+      - {series: 'sidecar_requests_total{OWN, upstream="orders", route="b"}', values: 0+50x30}
+      - {series: 'sidecar_failures_total{OWN, upstream="orders", route="a", cause="shed"}', values: 0+20x30}
+      - {series: 'sidecar_requests_total{OWN, upstream="stock"}', values: 0+1000x30}
+      - {series: 'sidecar_failures_total{OWN, upstream="stock", cause="shed"}', values: 0+5x30}
+      - {series: 'sidecar_failures_total{OWN, upstream="stock", cause="caller_gone"}', values: 0+500x30}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SidecarShedding}
+      - eval_time: 10m
+        alertname: SidecarShedding
+        exp_alerts:
+          - exp_labels: {job: shop/orders-sidecar, upstream: orders, severity: warning}
+            exp_annotations:
+              summary: 20% of the requests to orders are shed
+              description: The upstream has more work than it can do in time, or has stopped answering. The shed lines in the log name the routes.
+
   - name: a late write counts from the very first, and a late read or error never does
     interval: 1m
     input_series:

@@ -10,7 +10,7 @@ import yaml
 
 from tests.deploy.tools import curl, render, run, server, sidecar, wait_for
 from tests.support.process import ANY_PORTS
-from tests.support.wire import free_port
+from tests.support.wire import eventually, free_port, request
 
 ROUTES = {
     "/shop.Orders/Get": {"idempotent": True},
@@ -49,10 +49,15 @@ def test_the_alerts_fire_when_they_should_and_only_then(manifest, tmp_path):
 
 
 def exercise(demo):
-    """A 200, a late reply, and a failure of another kind."""
+    """A 200, a late reply, a failure of another kind, and an overload."""
     assert curl(f"{demo.url}/fast")[0] == 200
     assert curl(f"{demo.url}/slow")[0] == 504
     assert curl(f"{demo.url}/fast", "-H", "X-Deadline-Ms: soon")[0] == 400
+    surge = [demo.send(request("GET /work")) for _ in range(100)]
+    assert 504 in {wire.read_message().status for wire in surge}
+    surge = [demo.send(request("GET /work")) for _ in range(100)]
+    assert 503 in {wire.read_message().status for wire in surge}
+    eventually(lambda: not demo.metric("watching"))
 
 
 def test_promtool_accepts_the_metrics(demo):

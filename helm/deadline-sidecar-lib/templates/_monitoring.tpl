@@ -80,6 +80,16 @@ spec:
           annotations:
             summary: {{ `"{{ $value | humanizePercentage }} of {{ $labels.route }} on {{ $labels.upstream }} times out"` }}
             description: The upstream is slow, or the limit is too short. The timeout lines in the log name the cause.
+        - alert: SidecarShedding
+          expr: |
+            sum by (namespace, job, direction, upstream) (rate(sidecar_failures_total{ {{- $own }}, cause="shed"}[5m]))
+            / sum by (namespace, job, direction, upstream) (rate(sidecar_requests_total{ {{- $own -}} }[5m]))
+            > {{ $alerts.shedRatio }}
+          for: 5m
+          labels: {{ toJson $alerts.alertLabels }}
+          annotations:
+            summary: {{ `"{{ $value | humanizePercentage }} of the requests to {{ $labels.upstream }} are shed"` }}
+            description: The upstream has more work than it can do in time, or has stopped answering. The shed lines in the log name the routes.
         {{- /* A series begins at 1 with the first late reply, which `increase` cannot see. */}}
         - alert: SidecarLateWriteSucceeded
           expr: |

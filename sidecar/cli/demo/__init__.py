@@ -20,7 +20,7 @@ from sidecar.config.source import Source
 from sidecar.telemetry.log import Log
 
 # Each has a config of its name in this folder.
-FRONT, MIDDLE, LAST = "demo", "orders", "inventory"
+FRONT, MIDDLE, LAST, UNGUARDED = "demo", "orders", "inventory", "unguarded"
 
 _TOUR = """
 Three services are running, each behind its own sidecar: demo calls orders, which calls inventory.
@@ -44,6 +44,9 @@ In another terminal, try:
   # Events go on past the limit, because the stream keeps moving.
   curl -N {proxy}/events
 
+  # A service is sent twice what it can do, with and without the sidecar's protection. It takes 7 s.
+  curl -N {proxy}/overload
+
   # What the first sidecar counted.
   curl -s {admin}/metrics | grep -E '^sidecar_(timeouts|late_replies)_total'
 
@@ -62,7 +65,7 @@ class _InnerLog(Log):
         self._front = front
 
     def emit(self, event: str, fields: Facts) -> None:
-        if "request_id" in fields:
+        if "request_id" in fields and self._name != UNGUARDED:  # its timeouts would bury all else
             self._front.emit(event, {"service": self._name, **fields})
 
 
@@ -77,16 +80,17 @@ class _Chain:
         self.sidecars: list[asyncio.Task[None]] = []
         self._client = client
         self._head: str | None = None
-        self._head_url = ""
+        self.head_url = ""
+        self.services: dict[str, Service] = {}
 
     async def prepend(
         self, name: str, log: Log, environ: Mapping[str, str], flags: Mapping[str, str]
     ) -> Facts:
         """Return the fields of its sidecar's `started` event."""
-        service = Service(name, self._head, self._client)
+        service = self.services[name] = Service(name, self._head, self._client)
         source = Source(
             str(Path(__file__).with_name(f"{name}.yaml")),
-            {**environ, "DEMO_DEPENDENCY": self._head_url},
+            {**environ, "DEMO_DEPENDENCY": self.head_url},
             {**flags, "upstream": await service.start()},
         )
         started: asyncio.Future[Facts] = asyncio.Future()
@@ -98,18 +102,22 @@ class _Chain:
             await sidecar  # it raises the reason
         facts = started.result()
         service.proxy = _url(facts.get("outbound"))
-        self._head, self._head_url = name, _url(facts["listen"])
+        self._head, self.head_url = name, _url(facts["listen"])
         return facts
 
 
 def execute(arguments: Namespace) -> int:
     async def serve(log: Log) -> None:
         async with ClientSession(connector=TCPConnector(limit=0)) as client:
-            chain = _Chain(client)
-            for name in (LAST, MIDDLE):
-                await chain.prepend(name, _InnerLog(name, log), {}, {"listen": "0", "admin": "0"})
+            chain, aside = _Chain(client), _Chain(client)
+            for each, name in ((aside, UNGUARDED), (chain, LAST), (chain, MIDDLE)):
+                await each.prepend(name, _InnerLog(name, log), {}, {"listen": "0", "admin": "0"})
             # Signals go to the sidecar that started last, so the others serve on while it drains.
             front = await chain.prepend(FRONT, log, os.environ, vars(arguments))
+            chain.services[FRONT].surged = {
+                "concurrency: none": f"{aside.head_url}/work",
+                "the default": f"{chain.head_url}/work",
+            }
             print(_TOUR.format(proxy=_url(front["listen"]), admin=_url(front["admin"])), flush=True)
             ended, _ = await asyncio.wait(chain.sidecars, return_when=asyncio.FIRST_COMPLETED)
             await ended.pop()

@@ -8,6 +8,9 @@ routes:
   GET /events: 500ms
   GET /chain: 2s
   GET /chain/stuck: 2s
+  GET /work: 500ms
+  GET /overload:
+    stream: 1m
 outbound:
   listen: 0
   dependencies:

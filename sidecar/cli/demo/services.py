@@ -1,8 +1,11 @@
 """The demo's services. None keeps a deadline: each only copies two headers to the call that it makes."""
 
 import asyncio
+from contextlib import suppress
 
-from aiohttp import ClientSession, web
+from aiohttp import ClientError, ClientSession, web
+
+from sidecar.cli.demo import surge
 
 SLOW_S = 1.5
 THINKS_S = 0.2
@@ -38,6 +41,8 @@ class Service:
     def __init__(self, name: str, dependency: str | None, client: ClientSession) -> None:
         self.name = name
         self.proxy = ""  # its sidecar's outbound port, once that is open
+        self.surged: dict[str, str] = {}  # the URLs that /overload sends to, by title
+        self._workers = asyncio.Semaphore(surge.WORKERS)
         self._dependency = dependency
         self._client = client
 
@@ -45,12 +50,26 @@ class Service:
         """Return its URL."""
         app = web.Application()
         handlers = {"/fast": _fast, "/slow": _slow, "/events": _events, "/chain": self._chain}
+        handlers |= {"/work": self._work, "/overload": self._overload}
         handlers["/chain/stuck"] = self._chain if self._dependency else _slow
         app.add_routes(web.get(path, handler) for path, handler in handlers.items())
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         return f"http://127.0.0.1:{runner.addresses[0][1]}"
+
+    async def _work(self, _: web.Request) -> web.Response:
+        async with self._workers:
+            await asyncio.sleep(surge.WORK_S)
+        return web.Response(text="Done.\n")
+
+    async def _overload(self, request: web.Request) -> web.StreamResponse:
+        response = web.StreamResponse(headers={"Content-Type": "text/plain"})
+        with suppress(ConnectionError, ClientError):  # the caller has seen enough, or the demo is stopping
+            await response.prepare(request)
+            await response.write(surge.INTRODUCTION.encode())
+            await response.write((await surge.compare(self._client, self.surged)).encode())
+        return response
 
     async def _chain(self, request: web.Request) -> web.Response:
         said = f"{self.name:9} was {_budget(request)}"

@@ -1,0 +1,4 @@
+service: unguarded
+concurrency: none
+routes:
+  GET /work: 500ms
