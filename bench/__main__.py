@@ -8,7 +8,22 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from bench import chain, commands, grpc, load, plot, quiet, rate, scrape, setup, shapes, soak, wedged
+from bench import (
+    chain,
+    commands,
+    grpc,
+    load,
+    overload,
+    overload_plot,
+    plot,
+    quiet,
+    rate,
+    scrape,
+    setup,
+    shapes,
+    soak,
+    wedged,
+)
 from bench.processes import cores_awake, minding_the_host
 from bench.proxies import PROXIES
 from bench.shapes import SHAPES
@@ -21,6 +36,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "grpc": grpc.run,
     "linking": rate.linking,
     "routes": rate.routes,
+    "admission": rate.admission,
+    "overload": overload.run,
     "latency": quiet.latency,
     "idle": quiet.idle,
     "chain": cores_awake()(chain.run),
@@ -41,9 +58,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--proxies", help=f"comma-separated, of {', '.join(PROXIES)}")
     parser.add_argument("--rounds", type=int, help="how many turns each proxy takes")
     parser.add_argument("--seconds", type=int, help="how long a turn lasts")
-    parser.add_argument(
-        "--plot", action="store_true", help=f"draw the ratios to Envoy in docs/{plot.PATH.name}"
-    )
+    parser.add_argument("--plot", action="store_true", help="draw the pictures in docs/ anew")
     arguments = parser.parse_args()
     arguments.proxies = arguments.proxies.split(",") if arguments.proxies else []
     if unknown := (set(arguments.names) - {*BENCHMARKS, *SHAPES}) | (set(arguments.proxies) - set(PROXIES)):
@@ -73,9 +88,12 @@ def main() -> int:
                 verdicts |= benchmark(proxies[name])
         except (SystemExit, OSError) as failure:  # the others still count
             verdicts[f"{name}: {str(failure) or repr(failure)}"] = False
-    if arguments.plot and plot.bars:
-        plot.PATH.write_text(plot.draw())
-    elif arguments.plot:
+    pictures = [
+        picture for picture, data in ((plot, plot.bars), (overload_plot, overload_plot.by_load)) if data
+    ]
+    for picture in pictures if arguments.plot else ():
+        picture.PATH.write_text(picture.draw())
+    if arguments.plot and not pictures:
         verdicts["--plot: nothing was measured for both the sidecar and Envoy"] = False
     print()
     for target, met in verdicts.items():

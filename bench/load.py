@@ -36,6 +36,7 @@ class Wrk:
     routes: int = ROUTES
     calls: bool = False  # in the form that `http_proxy` gives them
     baggage: Path | None = None  # a value on each line, to take in turn
+    refused: bool = False  # no reply is a 200
 
     def report(self, server: Server, seconds: int) -> str:
         wrk = [program("wrk"), "-t1", f"-c{self.connections}", f"-d{seconds}", "--latency", "--timeout", 10]
@@ -44,7 +45,8 @@ class Wrk:
         wrk += [f"reply={'read' if self.body_bytes else self.reply}", self.body_bytes]
         wrk += [f"http://{DEPENDENCY}" * self.calls, self.baggage or "", *self.headers]
         said = subprocess.run(pinned(PROXY_CORE, wrk), capture_output=True, text=True, check=True)
-        if said.stderr or re.search("Non-2xx|Socket errors| 0 requests in", said.stdout):
+        failed = "Socket errors| 0 requests in" + "|Non-2xx" * (not self.refused)
+        if said.stderr or re.search(failed, said.stdout):
             raise SystemExit(f"{server.name} failed some requests:\n{said.stdout}{said.stderr}")
         return said.stdout
 

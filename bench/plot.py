@@ -10,7 +10,7 @@ PATH = ROOT / "docs" / "performance.svg"
 WIDTH, LEFT, RIGHT, TOP, ROW = 760, 250, 700, 70, 24
 
 # It has a background of its own, so it is readable even where the page's theme is not the system's.
-_STYLE = """
+STYLE = """
 svg { --paper: #fff; --ink: #1f2328; --rule: #d1d9e0; --win: #0969da; --loss: #bc4c00 }
 @media (prefers-color-scheme: dark) {
   svg { --paper: #0d1117; --ink: #e6edf3; --rule: #3d444d; --win: #4493f8; --loss: #f0883e }
@@ -39,7 +39,7 @@ def note(title: str, cost: dict[str, float], target: float | None, ours: str = "
     return bars[-1].ratio
 
 
-def _text(x: float, y: float, words: str, anchor: str = "start") -> str:
+def text(x: float, y: float, words: str, anchor: str = "start") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
@@ -54,23 +54,23 @@ def draw() -> str:
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 34}"',
         f'width="{WIDTH}" role="img">',
-        f"<title>{escape(heading)}</title><style>{_STYLE}</style>",
+        f"<title>{escape(heading)}</title><style>{STYLE}</style>",
         '<rect class="paper" width="100%" height="100%"/>',
-        _text(16, 26, heading),
-        _text(16, 46, "A solid tick is the target. An orange bar misses it, or loses to Envoy."),
+        text(16, 26, heading),
+        text(16, 46, "A solid tick is the target. An orange bar misses it, or loses to Envoy."),
     ]
     for tick in range(0, most + 1, ceil(most / 8)):
         x = LEFT + tick * unit
         parts += [
             _line("rule", x, TOP - 6, bottom),
-            _text(x, bottom + 18, "1 = Envoy" if tick == 1 else str(tick), "middle"),
+            text(x, bottom + 18, "1 = Envoy" if tick == 1 else str(tick), "middle"),
         ]
     for position, (title, ratio, target) in enumerate(bars):
         y, kind = TOP + position * ROW, "win" if ratio >= (target or 1) else "loss"
         parts += [
-            _text(LEFT - 10, y + 13, title, "end"),
+            text(LEFT - 10, y + 13, title, "end"),
             f'<rect class="{kind}" x="{LEFT}" y="{y + 1}" width="{ratio * unit:.0f}" height="15"/>',
-            _text(WIDTH - 16, y + 13, f"{ratio:.2f}", "end"),
+            text(WIDTH - 16, y + 13, f"{ratio:.2f}", "end"),
             _line("mark", LEFT + target * unit, y - 2, y + 19) if target else "",
         ]
     return "\n".join([*filter(None, parts), _line("envoy", LEFT + unit, TOP - 6, bottom), "</svg>\n"])

@@ -3,13 +3,14 @@
 import multiprocessing
 import os
 import re
+import signal
 import socket
 import subprocess
 import time
 import urllib.request
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -87,7 +88,9 @@ class Server:
         self.config_path = WORK
         self.log_path = log_path = WORK / f"{name}.log"
         with log_path.open("wb") as log:
-            self.process = subprocess.Popen(pinned(core, command), stdout=log, stderr=log, cwd=ROOT)
+            self.process = subprocess.Popen(
+                pinned(core, command), stdout=log, stderr=log, cwd=ROOT, process_group=0
+            )
         self._proc = Path(f"/proc/{self.process.pid}")
         gives_up_at = time.monotonic() + START_WITHIN_S
         while True:
@@ -125,7 +128,8 @@ class Server:
         return totals
 
     def stop(self) -> None:
-        self.process.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)  # with its workers
         self.process.wait()
 
 

@@ -5,6 +5,7 @@ access log. The peers match routes by prefix, their cheapest way; the sidecar ma
 """
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,15 @@ DEPENDENCY = "inventory"  # in calls, and in its certificate
 PARENT_LIMIT_S = 19
 
 Json = dict[str, object]
-_ENVOY = "type.googleapis.com/envoy.extensions"
+ENVOY_TYPES = "type.googleapis.com/envoy.extensions"
+ENVOY_HTTP2: Json = {
+    "typed_extension_protocol_options": {
+        "envoy.extensions.upstreams.http.v3.HttpProtocolOptions": {
+            "@type": f"{ENVOY_TYPES}.upstreams.http.v3.HttpProtocolOptions",
+            "explicit_http_config": {"http2_protocol_options": {}},
+        }
+    }
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,7 @@ class Job:
     calls: bool = False  # the upstream is a dependency, so there is no X-Forwarded-For
     http2: bool = False  # with prior knowledge, on both sides
     # For the sidecar alone.
+    concurrency: str = ""
     links: bool = False  # `outbound` is configured beside the inbound side
     service: int = 0  # with `calls`, the port of the service whose requests are their parents
 
@@ -68,7 +78,9 @@ def sidecar_server(name: str, config: str, port: int, build: str = "sidecar") ->
 
 def sidecar(upstream: int, limit_ms: int, job: Job = PLAIN, name: str = "sidecar") -> Server:
     port, outbound_port, lane = free_port(), free_port(), _sidecar_lane(upstream, limit_ms, job)
-    config = "access_log: true\n" if job.access_log else ""
+    config = (
+        f"concurrency: {job.concurrency}\n" * bool(job.concurrency) + "access_log: true\n" * job.access_log
+    )
     if job.calls or job.links:
         config += f"outbound:\n  listen: {outbound_port}\n"
     if job.calls:
@@ -91,14 +103,20 @@ def envoy_route(path_prefix: str, cluster: str, limit_ms: int) -> Json:
     return {"match": {"prefix": path_prefix}, "route": {"cluster": cluster, "timeout": f"{limit_ms / 1000}s"}}
 
 
-def envoy_listener(port: int, routes: list[Json], router: Json | None = None, **settings: object) -> Json:
-    router = {"@type": f"{_ENVOY}.filters.http.router.v3.Router", **(router or {})}
+def envoy_listener(
+    port: int,
+    routes: list[Json],
+    router: Json | None = None,
+    filters: Sequence[Json] = (),
+    **settings: object,
+) -> Json:
+    router = {"@type": f"{ENVOY_TYPES}.filters.http.router.v3.Router", **(router or {})}
     manager = {
-        "@type": f"{_ENVOY}.filters.network.http_connection_manager.v3.HttpConnectionManager",
+        "@type": f"{ENVOY_TYPES}.filters.network.http_connection_manager.v3.HttpConnectionManager",
         "stat_prefix": "inbound",
         "use_remote_address": True,
         "route_config": {"virtual_hosts": [{"name": "service", "domains": ["*"], "routes": routes}]},
-        "http_filters": [{"name": "router", "typed_config": router}],
+        "http_filters": [*filters, {"name": "router", "typed_config": router}],
         **settings,
     }
     chain = {"filters": [{"name": "http", "typed_config": manager}]}
@@ -133,26 +151,21 @@ def _envoy_tls(authority: Path) -> Json:
             "match_typed_subject_alt_names": names,
         },
     }
-    kind = f"{_ENVOY}.transport_sockets.tls.v3.UpstreamTlsContext"
+    kind = f"{ENVOY_TYPES}.transport_sockets.tls.v3.UpstreamTlsContext"
     return {"name": "tls", "typed_config": {"@type": kind, "sni": DEPENDENCY, "common_tls_context": context}}
 
 
 def envoy(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
     port, manager, cluster = free_port(), {"skip_xff_append": job.calls}, {}
     if job.access_log:  # in its default format
-        log = {"@type": f"{_ENVOY}.access_loggers.stream.v3.StdoutAccessLog"}
+        log = {"@type": f"{ENVOY_TYPES}.access_loggers.stream.v3.StdoutAccessLog"}
         manager["access_log"] = [{"name": "log", "typed_config": log}]
     if job.streams:
         manager["upgrade_configs"] = [{"upgrade_type": "websocket"}]
     if job.authority:
         cluster["transport_socket"] = _envoy_tls(job.authority)
     if job.http2:
-        name = "envoy.extensions.upstreams.http.v3.HttpProtocolOptions"
-        options = {
-            "@type": f"type.googleapis.com/{name}",
-            "explicit_http_config": {"http2_protocol_options": {}},
-        }
-        cluster["typed_extension_protocol_options"] = {name: options}
+        cluster |= ENVOY_HTTP2
     routes = [envoy_route(prefix(route), "service", limit_ms) for route in range(job.routes)]
     listener = envoy_listener(port, routes, **manager)
     return envoy_server("envoy" + job.tag, port, [listener], [envoy_cluster("service", upstream, **cluster)])

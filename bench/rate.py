@@ -1,18 +1,20 @@
 """Small GETs: the headline, and what more routes or `outbound` take from it."""
 
+import socket
 from contextlib import ExitStack
 from statistics import median
 
 from bench import plot
 from bench.load import Load, Wrk, contestants, take_turns
-from bench.processes import Server, print_table, running
-from bench.proxies import PLAIN, Job
-from bench.upstreams import web_server
+from bench.processes import Server, free_port, print_table, running
+from bench.proxies import PLAIN, Job, sidecar
+from bench.upstreams import start_service, web_server
 
 LEAST_RATIO_TO_ENVOY = 3
 MOST_RESIDENT_BYTES = 50_000_000
 FEW_ROUTES, MANY_ROUTES = 10, 5000
 MOST_LOST_TO_ROUTES, MOST_LOST_TO_LINKS = 0.10, 0.15
+MOST_LOST_TO_AUTO = 0.03
 
 
 def headline(names: list[str]) -> dict[str, bool]:
@@ -55,14 +57,14 @@ def headline(names: list[str]) -> dict[str, bool]:
     return verdicts
 
 
-def _loss(names: list[str], titles: list[str], sides: dict[Job, Wrk]) -> dict[str, float]:
+def _loss(names: list[str], titles: list[str], sides: dict[Job, Wrk], rounds: int = 5) -> dict[str, float]:
     """The share of its requests per CPU-second that each proxy loses from the first job to the second."""
     with running(web_server()) as web, ExitStack() as stack:
         loads: dict[Server, Load] = {}
         for name in names:
             for job, wrk in sides.items():
                 loads[stack.enter_context(contestants([name], web.port, job))[0]] = wrk
-        costs = take_turns(loads, 5, 1)
+        costs = take_turns(loads, rounds, 1)
     pairs = {name: [median(costs[name + job.tag]) for job in sides] for name in names}
     losses = {name: 1 - first / second for name, (first, second) in pairs.items()}
     rows = [[name, *(f"{us:.1f}" for us in pairs[name]), f"{losses[name]:.0%}"] for name in names]
@@ -91,3 +93,32 @@ def linking(names: list[str]) -> dict[str, bool]:
         return {}
     target = f"linking: inbound loses {loss:.1%} with `outbound`, of at most {MOST_LOST_TO_LINKS:.0%}"
     return {target: loss <= MOST_LOST_TO_LINKS}
+
+
+def admission(names: list[str]) -> dict[str, bool]:
+    """What `auto` costs when it has nothing to do, and what a shed request costs."""
+    if "sidecar" not in names:
+        return {}
+    sides = {Job("-none", concurrency="none"): Wrk(), PLAIN: Wrk()}
+    loss = _loss(["sidecar"], ["`concurrency: none`", "`auto`"], sides, 11)["sidecar"]
+    with (
+        running(web_server()) as web,
+        running(start_service("wedged", free_port())) as wedged,
+        running(sidecar(web.port, 5000, Job("-forwarding"))) as forwarding,
+        running(sidecar(wedged.port, 4, Job("-shedding", concurrency="1"))) as shedding,
+        socket.create_connection(("127.0.0.1", shedding.port)) as holder,
+    ):
+        holder.sendall(b"GET /no-route HTTP/1.1\r\nHost: bench\r\n\r\n")  # it has the one place for 30 s
+        costs = take_turns({forwarding: Wrk(), shedding: Wrk(refused=True)}, 5, 1)
+        totals = shedding.totals()
+    forwarded, shed = (median(rounds) for rounds in costs.values())
+    if totals["failures_total:shed"] < 0.95 * totals["requests_total"]:
+        raise SystemExit(f"only {totals['failures_total:shed']} of {totals['requests_total']} were shed")
+    print(
+        f"\nA request that is forwarded takes {forwarded:.1f} µs, and one that waits and is shed {shed:.1f}."
+    )
+    return {
+        f"admission: `auto` loses {loss:.1%}, of at most {MOST_LOST_TO_AUTO:.0%}": loss <= MOST_LOST_TO_AUTO,
+        f"admission: shedding takes {shed:.1f} µs, of less than forwarding's {forwarded:.1f}": shed
+        < forwarded,
+    }

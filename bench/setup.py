@@ -40,6 +40,11 @@ def install(names: Collection[str] = ("sidecar", "uncompiled", "envoy")) -> None
     WORK.mkdir(exist_ok=True)
 
 
+def install_services() -> None:
+    for package in ("grpcio", "gunicorn", "uvicorn", "uvloop"):
+        _pip_install(VENV, package, "any")
+
+
 def _source_digest() -> str:
     digest = sha256()
     for path in [ROOT / "pyproject.toml", ROOT / "hatch_build.py", *sorted((ROOT / "sidecar").rglob("*"))]:
