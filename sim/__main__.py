@@ -16,9 +16,7 @@ def main() -> None:
     parser.add_argument("kinds", nargs="*", help=f"of {', '.join(KINDS)}".replace("%", "%%"))
     parser.add_argument("--runs", type=int, default=100, help="scales for each kind")
     parser.add_argument("--seed", type=int, default=0, help="of the first scale")
-    parser.add_argument(
-        "--most", type=float, default=2000, help="requests that the service can do in a limit"
-    )
+    parser.add_argument("--most", type=float, default=400, help="requests that the service can do in a limit")
     parser.add_argument("--show", type=int, default=0, help="how many of the worst runs to list")
     arguments = parser.parse_args()
     scales = [Scale.drawn(arguments.seed + number, arguments.most) for number in range(arguments.runs)]

@@ -2,7 +2,9 @@
 
 import pytest
 
-from sidecar.core.overload.admission import AUTO, NO_LIMIT
+from sidecar.core.overload.admission import AUTO, NO_LIMIT, Admission
+from sidecar.core.overload.place import Place
+from sidecar.core.overload.route_load import RouteLoad
 from sim.kinds import KINDS, MOST_HARM, Run, Scale
 
 # The usual scale, a quick service with a loose limit, and a slow one with many workers.
@@ -39,3 +41,15 @@ def test_every_place_is_given_back(name):
 def test_the_result_is_the_same_at_any_speed():
     quick, slow = (Run(Scale(work_s=work_s), AUTO).serve(grace_s=100 * work_s) for work_s in (2**-9, 2.0))
     assert quick.trouble(2).goodput() == pytest.approx(slow.trouble(2).goodput(), abs=2)
+
+
+def test_a_route_that_was_a_hog_is_let_off_by_a_quick_error():
+    admission, load = Admission(AUTO), RouteLoad()
+    load.hog_limit = 1
+    first, second, third = (Place(admission, load, 1.0) for _ in range(3))
+    assert admission.may_go_at_once(first, 0.0)
+    first.take(0.0)
+    assert not admission.may_go_at_once(second, 0.0)
+    first.replied(False, 0.01)
+    second.take(0.01)
+    assert admission.may_go_at_once(third, 0.01)

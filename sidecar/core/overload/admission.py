@@ -144,7 +144,6 @@ class Admission:
                 auto.begin(self.counted, budget_s, load.budget_s, now)
         if load.is_held_up(now) and now > self._hogs_sought_at + load.budget_s / 10:
             self._limit_hogs(load, now)
-
         if load.misses and load.suspect_until_at < load.slow_since_at < now - load.budget_s:
             self._hold_suspect(load, now)
 
@@ -234,8 +233,7 @@ class Admission:
     def sample(self, load: RouteLoad, latency_s: float, load_when_sent: int, now: float) -> None:
         auto = self.auto
         log_inflation = load.sample(latency_s, load_when_sent, auto.state == OPEN and not load.hog_limit, now)
-        if latency_s < USUAL_INFLATION * load.baseline_s:
-            load.slow_since_at, load.suspect_until_at, load.hog_limit = inf, -inf, 0
+        load.clear_if_usual(latency_s)
         if load.hog_limit:  # its latency is its own, and says nothing of a queue
             if latency_s < load.budget_s and load.at_work >= load.hog_limit and not auto.is_slowed(now):
                 load.hog_limit += 1

@@ -78,9 +78,11 @@ class Place(Ticket):
             admission.overtaken_at = max(admission.overtaken_at, self._sent_at)
         if self.cohort is not None:
             admission.note_reply(self.cohort)
+        latency_s = min(now, self._caller_slow_since_at) - self._sent_at
         if succeeded:
-            latency_s = min(now, self._caller_slow_since_at) - self._sent_at
             admission.sample(load, latency_s, self._load_when_sent, now)
+        else:
+            load.clear_if_usual(latency_s)
         self.release()
 
     def abandoned(self, now: float) -> None:

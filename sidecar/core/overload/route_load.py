@@ -60,6 +60,11 @@ class RouteLoad:
         self._sampled_at, self.baseline_s = now, exp(self._log_baseline)
         return log_latency - self._log_baseline
 
+    def clear_if_usual(self, latency_s: float) -> None:
+        """One reply at its usual speed, with any status, ends all suspicion of it."""
+        if latency_s < (USUAL_INFLATION * self.baseline_s or self.budget_s):
+            self.slow_since_at, self.suspect_until_at, self.hog_limit = inf, -inf, 0
+
     def rebase(self, log_inflation: float) -> None:
         """The route has become this much slower, and no queue is the reason."""
         if self._samples:
