@@ -43,7 +43,7 @@ class Tally:
 
 def _sidecar(name: str, port: int, service: int, outbound: int, dependency: int, policy: str = "") -> Server:
     keys = f"timeout: {LIMIT_MS}ms\n{policy}"
-    config = f"listen: {port}\nupstream: http://127.0.0.1:{service}\n{keys}\n"
+    config = f"listen: {port}\nupstream: http://127.0.0.1:{service}\nconcurrency: none\n{keys}\n"
     if dependency:
         lane = ", ".join([f"upstream: 'http://127.0.0.1:{dependency}'", *keys.splitlines()])
         config += f"outbound: {{listen: {outbound}, dependencies: {{next: {{{lane}}}}}}}\n"

@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 from itertools import count
 from math import exp, inf
 
-from sidecar.core.overload.admission import Admission, AdmissionListener
+from sidecar.core.overload.admission import Admission
 from sidecar.core.overload.place import Place
 from sidecar.core.overload.route_load import RouteLoad
 
@@ -121,14 +121,14 @@ class Cores:
             request.on_reply("ok")
 
 
-class Sidecar(AdmissionListener):
+class Sidecar:
     """It does with the controller what the dispatcher does. One can stand as the service of another."""
 
     def __init__(
         self, clock: Clock, service: "Workers | Cores | Sidecar", concurrency: int, grace_s: float
     ) -> None:
         self.clock, self.admission = clock, Admission(concurrency)
-        self.admission.listener = self
+        self.admission.on_room = lambda: self._open_by(clock.now)
         self._service, self._grace_s = service, grace_s
         self._opens_at = inf
 
@@ -147,13 +147,10 @@ class Sidecar(AdmissionListener):
         place.waiter = request
         admission.wait(place, now + left_s)
         self.clock.at(place.shed_at, self._time_is_up, place)
-        self.room_was_made()
+        admission.made_room()
 
     def hang_up(self, request: Request) -> None:
         pass
-
-    def room_was_made(self) -> None:
-        self._open_by(self.clock.now)
 
     def _open_by(self, due_at: float) -> None:
         if due_at < self._opens_at:

@@ -11,7 +11,7 @@ from typing import Final
 
 from sidecar.core.durations import whole_ms
 from sidecar.core.lifecycle.cluster_info import ClusterInfo
-from sidecar.core.overload.admission import AUTO, AdmissionListener
+from sidecar.core.overload.admission import AUTO
 from sidecar.core.overload.place import Place
 from sidecar.core.overload.queue import Ticket
 from sidecar.core.overload.route_load import RouteLoad
@@ -44,7 +44,7 @@ def _tell(ticket: Ticket, is_shed: bool, now: float) -> None:
         waiter.crashed(error)
 
 
-class Gate(AdmissionListener):
+class Gate:
     def __init__(self, cluster: ClusterInfo) -> None:
         self._admission = cluster.admission
         self._emit = cluster.registries.emit
@@ -55,8 +55,9 @@ class Gate(AdmissionListener):
         self._shed_in_all = 0
         self._shed_lately: Counter[str] = Counter()  # by the route's label
         self._last_load = RouteLoad()
+        cluster.admission.on_room = self._open_soon
 
-    def room_was_made(self) -> None:
+    def _open_soon(self) -> None:
         self._opener.ring_by(0.0)
 
     def _open(self) -> None:
@@ -111,7 +112,7 @@ class Gate(AdmissionListener):
 
 def gate_of(cluster: ClusterInfo) -> Gate:
     """An upstream has none until a request has to wait."""
-    gate = cluster.admission.listener
+    gate = cluster.admission.gate
     if not isinstance(gate, Gate):
-        gate = cluster.admission.listener = Gate(cluster)
+        gate = cluster.admission.gate = Gate(cluster)
     return gate

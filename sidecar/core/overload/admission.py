@@ -5,6 +5,7 @@
 - Under `auto`, a request is never shed while no other caller is waiting.
 """
 
+from collections.abc import Callable
 from math import inf
 from typing import Final
 
@@ -19,18 +20,15 @@ AUTO: Final = -1
 LOOKS_IN_A_BUDGET: Final = 20
 
 
-class AdmissionListener:
-    def room_was_made(self) -> None:
-        """And a request is waiting. It is not to be sent from inside this call."""
-
-
 class Admission:
     def __init__(self, concurrency: int) -> None:
         self.concurrency = concurrency
         self.auto = AutoLimit()
         self.queue = WaitQueue()
         self.loads: dict[str, RouteLoad] = {}  # by the route's key
-        self.listener = AdmissionListener()
+        self.gate: object = None  # whoever gives the queue its clock
+        # Called while a request waits. That request is not to be sent from inside the call.
+        self.on_room: Callable[[], None] = lambda: None
         self.at_work = 0  # the places that are held
         self.awaited = 0  # those of them whose callers still wait
         self.counted = 0  # those of them that `auto` counts
@@ -94,7 +92,7 @@ class Admission:
 
     def made_room(self) -> None:
         if self.queue.count and not 0 < self.concurrency <= self.at_work:
-            self.listener.room_was_made()
+            self.on_room()
 
     def _is_full(self, now: float) -> bool:
         """For every route alike, so that none need be looked at."""
