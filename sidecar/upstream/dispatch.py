@@ -270,7 +270,7 @@ class Dispatcher(QueueWaiter):
         if outcome is None:
             for attempt in self.attempts:
                 attempt.place.missed(now)
-        if outcome is not None:
+        else:
             self.end_with(outcome, now)
         return outcome is not None
 

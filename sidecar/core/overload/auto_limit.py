@@ -47,9 +47,8 @@ class Throughput:
     """Replies a second."""
 
     def __init__(self) -> None:
-        self.per_s = (
-            0.0  # the latest rate or, since a lull says nothing of capacity, that of the last few budgets
-        )
+        # The latest rate or, since a lull says nothing of capacity, that of the last few budgets.
+        self.per_s = 0.0
         self.usual_per_s = 0.0
         self._recent_per_s = 0.0
         self._count = 0
@@ -219,10 +218,8 @@ class AutoLimit:
             self.limit = max(self.limit, min(wanted, 2 * self.limit))
         elif not self._is_futile(window):
             self.limit = max(min(wanted, self.limit), self.limit / 2, LEAST_LIMIT)
-        elif (
-            abs(earlier - window.log_inflation) < LEAST_RELIEF
-        ):  # twice, so it is no backlog that is draining
-            return self._rebase(window, now)
+        elif abs(earlier - window.log_inflation) < LEAST_RELIEF:
+            return self._rebase(window, now)  # futile twice, so it is no backlog that is draining
         else:
             self._futile_log_inflation = window.log_inflation
         return 0.0
