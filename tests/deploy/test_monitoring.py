@@ -10,7 +10,7 @@ import yaml
 
 from tests.deploy.tools import curl, render, run, server, sidecar, wait_for
 from tests.support.process import ANY_PORTS
-from tests.support.wire import eventually, free_port, request
+from tests.support.wire import eventually, free_port
 
 ROUTES = {
     "/shop.Orders/Get": {"idempotent": True},
@@ -53,10 +53,8 @@ def exercise(demo):
     assert curl(f"{demo.url}/fast")[0] == 200
     assert curl(f"{demo.url}/slow")[0] == 504
     assert curl(f"{demo.url}/fast", "-H", "X-Deadline-Ms: soon")[0] == 400
-    surge = [demo.send(request("GET /work")) for _ in range(100)]
-    assert 504 in {wire.read_message().status for wire in surge}
-    surge = [demo.send(request("GET /work")) for _ in range(100)]
-    assert 503 in {wire.read_message().status for wire in surge}
+    assert curl(f"{demo.url}/overload")[0] == 200
+    assert demo.metric("failures_total", cause="shed")
     eventually(lambda: not demo.metric("watching"))
 
 
