@@ -18,10 +18,11 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 COMPILED = {
     "core": "durations permits",
     "core/deadlines": "caller_time calls deadline parents",
+    "core/failure": "causes reply",
     "core/lifecycle": "admit cluster_info edits exchange late observer outcome watch_list",
     "core/message": "baggage deadline_headers dialects paths request request_ids",
     "core/overload": "admission auto_limit place queue route_load",
-    "core/routing": "table",
+    "core/routing": "policy table",
     "core/stats": "counts health",
     "downstream": "hold port relay",
     "http1": "attempt bodies caller heads layout pool proxy_form relay replies reply_shape "

@@ -2,9 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import replace
 from math import inf
-
-from msgspec import structs
 
 from sidecar.config.written import CUSTOM_CAP, route_keys
 from sidecar.core.durations import whole_ms
@@ -13,7 +12,7 @@ from sidecar.core.lifecycle.cluster_info import ClusterInfo
 from sidecar.core.routing.policy import Policy
 from sidecar.core.routing.table import Route
 from sidecar.core.stats.counts import FINE_BOUNDS, RouteCounts
-from sidecar.core.stats.status import RouteStatus
+from sidecar.core.stats.status import RouteStatus, Written
 
 
 def describe_policy(cluster: ClusterInfo, route: Route) -> dict[str, object]:
@@ -62,9 +61,9 @@ def describe_counts(clusters: list[ClusterInfo]) -> Iterator[RouteStatus]:
             yield status
 
 
-def _own_keys(route: Route, outer: Policy) -> dict[str, str | bool]:
-    keys: dict[str, str | bool] = {"name": route.label} if route.key not in ("", route.label) else {}
-    policy = structs.replace(route.policy, timeout_s=outer.timeout_s, timeout_source=outer.timeout_source)
+def _own_keys(route: Route, outer: Policy) -> dict[str, Written]:
+    keys: dict[str, Written] = {"name": route.label} if route.key not in ("", route.label) else {}
+    policy = replace(route.policy, timeout_s=outer.timeout_s, timeout_source=outer.timeout_source)
     if policy != outer:
         inherited = route_keys(outer)
         for key, value in route_keys(policy).items():

@@ -18,6 +18,7 @@ from sidecar.core.lifecycle.outcome import expire
 from sidecar.core.message.syntax import BadMessage
 from sidecar.core.routing.keys import parse_key
 from sidecar.core.routing.table import Route, RouteTable
+from sidecar.core.stats.status import Written
 from sidecar.downstream.port import Peer, Port
 from sidecar.http1.proxy_form import is_our_tunnel, resolve
 from sidecar.http1.requests import Http1Request, RequestParser, request_reader
@@ -35,7 +36,7 @@ class Unexplainable(Exception):
 
 
 class Setting(Struct):
-    value: str | bool | None
+    value: Written | None
     source: str  # `file:line`, a variable, a flag, "default", or what it follows: "method" or "idempotent"
 
 
@@ -184,10 +185,10 @@ def _settings_of(config: Traced, cluster: ClusterSettings, exchange: Exchange) -
         settings["idempotent"] = Setting(exchange.idempotent, "method")
     if route.policy.propagate is None:
         settings["propagate"] = Setting(exchange.idempotent, "idempotent")
-    own = {"priority": route.policy.priority}
+    own: dict[str, Written] = {"priority": route.policy.priority}
     if route.policy.route_concurrency:
-        own["concurrency"] = str(route.policy.route_concurrency)
-    of_cluster = {
+        own["concurrency"] = route.policy.route_concurrency
+    of_cluster: dict[str, Written] = {
         "connect": format_duration(cluster.upstream.connect_s),
         "concurrency": written_concurrency(cluster.concurrency),
     }

@@ -51,10 +51,7 @@ def starter(api: Api, *, service: str | None, upstream: str | None, observe: boo
         ("mode", mode, about_mode),
         ("timeout", format_duration(default_s), "for requests that match no route"),
     ]
-    lines = [
-        f"{f'{key}: {value if isinstance(value, int) else as_yaml(value)}':{COMMENT_AT - 1}} # {about}"
-        for key, value, about in top
-    ]
+    lines = [f"{f'{key}: {as_yaml(value)}':{COMMENT_AT - 1}} # {about}" for key, value, about in top]
     lines += [
         "",
         f"# Once there has been traffic, `sidecar suggest 127.0.0.1:{ADMIN_PORT}` proposes these limits.",

@@ -11,7 +11,7 @@ from sidecar.advice.tail import Durations, least_bucket, likely_bucket, samples_
 from sidecar.config.written import CUSTOM_CAP, as_yaml
 from sidecar.core.durations import format_duration
 from sidecar.core.lifecycle.cluster_info import INBOUND
-from sidecar.core.stats.status import RouteStatus, Status
+from sidecar.core.stats.status import RouteStatus, Status, Written
 
 TOLERANCE = 0.1
 FIRM_TAIL = 5  # with fewer samples than this beyond it, a percentile swings from one day to the next
@@ -41,7 +41,7 @@ class Suggestion(Struct, kw_only=True):
     hidden: int
     timeout_rate: float
     comment: str = ""
-    other_keys: dict[str, str | bool]
+    other_keys: dict[str, Written]
 
 
 def suggest(pods: Sequence[Status], wishes: Wishes) -> list[Suggestion]:

@@ -1,8 +1,7 @@
 """From policy keys and `routes` to a route table. The nearest key wins."""
 
+from dataclasses import replace
 from math import inf
-
-from msgspec import structs
 
 from sidecar.config.errors import KeyPath, Mistakes
 from sidecar.config.schema import CapKeys, PolicyKeys, RouteKeys, Routes, given
@@ -16,7 +15,7 @@ from sidecar.core.routing.table import DEFAULT_LABEL, Route, RouteTable
 
 
 def refine(policy: Policy, keys: PolicyKeys, path: KeyPath, mistakes: Mistakes) -> Policy:
-    changes = given(keys, Policy)
+    changes = given(keys, Policy.__dataclass_fields__)
     if isinstance(keys.stream, float):
         changes |= {"stream": StreamMode.ALWAYS, "stream_s": keys.stream}
     elif keys.stream is not None:
@@ -33,7 +32,7 @@ def refine(policy: Policy, keys: PolicyKeys, path: KeyPath, mistakes: Mistakes) 
         changes["timeout_source"] = "route"
     if isinstance(keys, RouteKeys) and keys.concurrency is not None:
         changes["route_concurrency"] = keys.concurrency
-    refined = structs.replace(policy, **changes)
+    refined = replace(policy, **changes)
     if _cap_has_no_end(refined) and not _cap_has_no_end(policy):
         key = next(key for key in ("stream", "server_cap", "detached") if (*path, key) in mistakes.places)
         mistakes.add(

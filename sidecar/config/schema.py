@@ -3,7 +3,7 @@
 None means that a key was not given. The defaults are in `core.policy` and `config.settings`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Annotated, Any, get_args
 
 import msgspec
@@ -194,10 +194,10 @@ class File(UpstreamKeys):
     access_log: Annotated[Flag | None, _doc("Whether every request is logged.")] = None
 
 
-def given(section: Section | None, of: type[Struct] | None = None) -> dict[str, Any]:
-    """The keys that were given, by attribute. With `of`, only those that it has too."""
+def given(section: Section | None, among: Container[str] | None = None) -> dict[str, Any]:
+    """The keys that were given, by attribute."""
     keys = {} if section is None else msgspec.structs.asdict(section)
-    wanted = keys if of is None else of.__struct_fields__
+    wanted = keys if among is None else among
     return {name: value for name, value in keys.items() if value is not None and name in wanted}
 
 

@@ -131,7 +131,7 @@ class _Builder:
         routes, concurrency = None, AUTO if direction == INBOUND else NO_LIMIT
         for path, keys in levels:
             policy = refine(policy, keys, path, mistakes)
-            reach |= given(keys, Upstream)
+            reach |= given(keys, Upstream.__struct_fields__)
             concurrency = concurrency if keys.concurrency is None else keys.concurrency
         if isinstance(own, UpstreamKeys):
             reach, routes = reach | self._endpoint(own, place), own.routes
@@ -171,7 +171,10 @@ class _Builder:
         ca_pem = None
         if tls.ca_file and self._folder:
             ca_pem = self._read_authorities(self._folder / tls.ca_file, place)
-        return given(tls, Upstream) | {"endpoint": keys.upstream or NOWHERE, "ca_pem": ca_pem}
+        return given(tls, Upstream.__struct_fields__) | {
+            "endpoint": keys.upstream or NOWHERE,
+            "ca_pem": ca_pem,
+        }
 
     def _read_authorities(self, path: Path, place: KeyPath) -> str | None:
         try:

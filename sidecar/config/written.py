@@ -9,17 +9,18 @@ from sidecar.core.durations import format_duration
 from sidecar.core.overload.admission import AUTO, NO_LIMIT
 from sidecar.core.routing.policy import Policy, StreamMode
 from sidecar.core.routing.server_cap import PRESETS, ServerCap
+from sidecar.core.stats.status import Written
 
 CUSTOM_CAP = "custom"  # its literals may be secret, so they are not repeated
 
 _PLAIN = re.compile(
-    r"[0-9.]+(?:ms|[smhd])|[1-9][0-9]*|[A-Za-z/](?:[-\w/.{}*?=&%+@~$(),;']|:(?! |$)| (?![ #]|$))*", re.ASCII
+    r"[0-9.]+(?:ms|[smhd])|[A-Za-z/](?:[-\w/.{}*?=&%+@~$(),;']|:(?! |$)| (?![ #]|$))*", re.ASCII
 )
 _NOT_TEXT = ("null", "true", "false", "yes", "no", "on", "off", "y", "n")
 _PRESET_CAPS = {ServerCap.of(name, {}, {}): name for name in PRESETS}
 
 
-def policy_keys(policy: Policy) -> dict[str, str | bool | None]:
+def policy_keys(policy: Policy) -> dict[str, Written | None]:
     """None stands for a key whose default cannot be written."""
     stream: str | bool = "auto" if policy.stream is StreamMode.AUTO else policy.stream is StreamMode.ALWAYS
     return {
@@ -39,20 +40,20 @@ def policy_keys(policy: Policy) -> dict[str, str | bool | None]:
     }
 
 
-def route_keys(policy: Policy) -> dict[str, str | bool | None]:
+def route_keys(policy: Policy) -> dict[str, Written | None]:
     """With those that only a route has."""
     concurrency = written_concurrency(policy.route_concurrency)
     return policy_keys(policy) | {"concurrency": concurrency, "priority": policy.priority}
 
 
-def written_concurrency(concurrency: int) -> str:
-    return {AUTO: "auto", NO_LIMIT: "none"}.get(concurrency, str(concurrency))
+def written_concurrency(concurrency: int) -> str | int:
+    return {AUTO: "auto", NO_LIMIT: "none"}.get(concurrency, concurrency)
 
 
-def as_yaml(value: str | bool) -> str:
+def as_yaml(value: Written) -> str:
     """A key or a value on one line, in quotes only where it needs them."""
-    if isinstance(value, bool):
-        return str(value).lower()
+    if not isinstance(value, str):
+        return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=inf).strip()[1:-1]
     if _PLAIN.fullmatch(value) and value.lower() not in _NOT_TEXT:  # the usual case, and much faster
         return value
     return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=inf).strip()

@@ -82,3 +82,10 @@ def remove_plain_lines(parts: list[bytes], names: frozenset[bytes]) -> None:
         parts[index] = b"\r\n".join(
             [first, *(line for line in lines if line.partition(b":")[0].lower() not in names)]
         )
+
+
+def add_line(parts: list[bytes], name: bytes, value: bytes) -> None:
+    parts.append(b"\r\n")
+    parts.append(name)
+    parts.append(b": ")
+    parts.append(value)

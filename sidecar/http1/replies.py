@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Hashable
+from functools import cache
 from typing import Final
 
 from sidecar.core.failure.reply import Failure, reason_phrase
 from sidecar.core.message.syntax import ENDLESS_TYPE, BadMessage, remember
 from sidecar.http1.heads import TOO_MANY_ZEROS, HeadReader
-from sidecar.http1.layout import remove_plain_lines, splitter
+from sidecar.http1.layout import add_line, remove_plain_lines, splitter
 from sidecar.http1.reply_shape import CLOSING, STATUS_LINE, ReplyShape, reply_shape, staying
 from sidecar.http1.request_shape import RequestTraits
 
@@ -53,9 +54,15 @@ def parse_reply(head: bytes, traits: RequestTraits) -> tuple[ReplyShape, bytes, 
 
 def render_failure(failure: Failure, traits: RequestTraits, keep_alive: bool) -> bytes:
     fields, body = failure.render()
-    fields.insert(1, (b"Content-Length", b"%d" % len(body)))
-    head = b"HTTP/1.1 %d %s" % (failure.status, reason_phrase(failure.status).encode())
-    ending = staying(traits) if keep_alive else CLOSING
-    return b"".join(
-        [head, *[b"\r\n%s: %s" % field for field in fields], ending, b"" if traits.head_only else body]
-    )
+    fields.insert(1, (b"Content-Length", str(len(body)).encode()))
+    parts = [_status_line(failure.status)]
+    for name, value in fields:
+        add_line(parts, name, value)
+    parts.append(staying(traits) if keep_alive else CLOSING)
+    parts.append(b"" if traits.head_only else body)
+    return b"".join(parts)
+
+
+@cache
+def _status_line(status: int) -> bytes:
+    return b"HTTP/1.1 %d %s" % (status, reason_phrase(status).encode())

@@ -6,15 +6,14 @@ from functools import lru_cache
 from typing import Final
 
 from sidecar.core.lifecycle.edits import AttemptEdits, HeaderEdits, edit_on_arrival
+from sidecar.core.message.paths import is_visible
 from sidecar.core.message.request import RPC_TYPES, Request
 from sidecar.core.message.syntax import TOKEN, BadMessage, other_protocol, remember
 from sidecar.http1.heads import NOT_HTTP, TOO_MANY_ZEROS, HeadReader
-from sidecar.http1.layout import remove_plain_lines, splitter
+from sidecar.http1.layout import add_line, remove_plain_lines, splitter
 from sidecar.http1.request_shape import RequestShape, request_shape
 
-# Any method and any target, such as raw UTF-8: the service decides what it accepts.
 _REQUEST_LINE: Final = re.compile(rb"(%s) ([!-~\x80-\xff]++) HTTP/1\.([0-9])(?![^\r\n])" % TOKEN)
-_match_request_line: Final = _REQUEST_LINE.match
 HTTP2_BEGINNING: Final = b"PRI * HTTP/2.0"  # which has the form of a head with no fields
 _FIRST_LINE: Final = re.compile(rb"%s|%s\r\n" % (_REQUEST_LINE.pattern, re.escape(HTTP2_BEGINNING)))
 
@@ -51,10 +50,15 @@ class Http1Request(Request):
     def values(self, name: bytes) -> list[bytes]:
         if not self._whole:
             self._whole = b"".join(self._parts)
+        if name not in self._whole.lower():  # which is far quicker than the search
+            return []
         return [value.strip(b" \t") for value in _finder(name)(self._whole)]
 
     def size(self) -> int:
-        return sum([len(part) for part in self._parts])
+        size = 0
+        for part in self._parts:
+            size += len(part)
+        return size
 
     def value_at(self, position: int) -> bytes:
         return self._parts[position].strip(b" \t")
@@ -66,26 +70,19 @@ class Http1Request(Request):
         self._parts[position - 1] = self._parts[position] = b""
 
     def append(self, name: bytes, value: bytes, unique: bool) -> None:
-        _add_line(self._parts, name, value)
+        add_line(self._parts, name, value)
 
     def head(self, edits: AttemptEdits) -> bytes:
         parts = self._parts
         own = len(parts)
         for name, value in edits.fields:
-            _add_line(parts, name, value)
+            add_line(parts, name, value)
         parts.append(b"\r\n\r\n")
         head = b"".join(parts)
         while len(parts) > own:
             parts.pop()
         end = len(self.method) + 1 + len(self.target)
         return head[:end] + edits.query + head[end:] if edits.query else head
-
-
-def _add_line(parts: list[bytes], name: bytes, value: bytes) -> None:
-    parts.append(b"\r\n")
-    parts.append(name)
-    parts.append(b": ")
-    parts.append(value)
 
 
 @lru_cache(maxsize=256)
@@ -109,23 +106,25 @@ class RequestParser:
         self._split = _splitter_for(edits.names)
 
     def parse(self, head: bytes, peer: bytes) -> Http1Request:
-        line, edits = _match_request_line(head), self.edits
-        if line is None:
+        parts, edits = self._split(head), self.edits
+        words = parts[0].split(b" ", 2)
+        if len(words) < 3 or not is_visible(words[1]):
             raise BadMessage(other_protocol(head) or NOT_HTTP)
-        method, target, minor = line.groups()
-        parts = self._split(head)
+        method, target, version = words[0], words[1], words[2][:9]  # with the byte that ends the line
         marks = b"".join(parts[1::3])
-        key = method, minor, marks
+        key = method, version, marks
         shape = edits.shapes.get(key)
-        if not isinstance(shape, RequestShape):
-            shape = request_shape(method, minor, marks, edits)
+        if not isinstance(shape, RequestShape):  # otherwise that method and version have passed before
+            if (line := _REQUEST_LINE.match(head)) is None:
+                raise BadMessage(other_protocol(head) or NOT_HTTP)
+            shape = request_shape(method, line[3], marks, edits)
             remember(edits.shapes, key, method + marks, shape)
 
         for index in shape.dropped:
             parts[index] = b""
         if shape.rewritten:
             remove_plain_lines(parts, shape.named_by_connection)
-            parts[0] = parts[0].replace(b" HTTP/1." + minor, b" HTTP/1.1", 1)
+            parts[0] = parts[0].replace(b" " + version[:8], b" HTTP/1.1", 1)
             parts.append(shape.added)
         try:
             length = int(parts[shape.length_at]) if shape.length_at else shape.length

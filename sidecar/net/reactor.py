@@ -60,7 +60,7 @@ class Reactor:
             ends_at = now + LONGEST_RUN_S
             while True:
                 if now >= schedule.next_at:
-                    schedule.ring_due(now)
+                    _ring_alarms(now)
                     now = monotonic()
                 batch.flush()
                 yields = self.tasks.taken > 0
@@ -70,6 +70,15 @@ class Reactor:
         finally:
             schedule.is_watched = False
             self._run_by(schedule.next_at)
+
+
+def _ring_alarms(now: float) -> None:
+    batch.is_open = True
+    try:
+        schedule.ring_due(now)
+    finally:
+        batch.is_open = False
+    batch.flush()
 
 
 def _turn(wait_s: float) -> float:

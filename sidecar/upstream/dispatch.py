@@ -329,8 +329,6 @@ class Dispatcher(QueueWaiter):
 def expire_due(dispatchers: list[Dispatcher], caller: Transport, now: float) -> None:
     """The sockets are read first: after a pause (CPU throttling), what came in time is still in them."""
     due = [dispatcher for dispatcher in dispatchers if dispatcher.is_due(now)]
-    if not due:
-        return
     if any(dispatcher.queued_for is None for dispatcher in due):  # one in the queue waits for no socket
         for transport in {attempt.awaited_transport() for each in due for attempt in each.attempts}:
             if transport is not None:

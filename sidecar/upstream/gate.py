@@ -53,7 +53,7 @@ class Gate:
         self._alarm: Alarm | None = None  # during an overload
         self._began_at = self._last_shed_at = 0.0
         self._shed_in_all = 0
-        self._shed_lately: Counter[str] = Counter()  # by the route's label
+        self._shed_lately: dict[str, int] = {}  # by the route's label
         self._last_load = RouteLoad()
         cluster.admission.on_room = self._open_soon
 
@@ -75,7 +75,7 @@ class Gate:
     # The log
 
     def note_shed(self, place: Place, route: str, now: float) -> None:
-        self._shed_lately[route] += 1
+        self._shed_lately[route] = self._shed_lately.get(route, 0) + 1
         self._last_load, self._last_shed_at = place.load, now
         if self._alarm is None:
             self._alarm, self._began_at, self._shed_in_all = Alarm(self._report), now, 0
@@ -83,14 +83,14 @@ class Gate:
             self._emit("overload_began", {**self._names, "route": route, **self._measures()})
 
     def _report(self) -> None:
-        admission, lately, now = self._admission, self._shed_lately, monotonic()
+        admission, lately, now = self._admission, Counter(self._shed_lately), monotonic()
         assert self._alarm is not None
         admission.review(self._last_load, now)
         if lately:
             self._shed_in_all += lately.total()
             routes = dict(lately.most_common(MOST_ROUTES_REPORTED))
             self._emit("shed", {**self._names, "count": lately.total(), "routes": routes, **self._measures()})
-            lately.clear()
+            self._shed_lately.clear()
         elif admission.concurrency != AUTO or admission.limit == inf:
             lasted_ms = whole_ms(self._last_shed_at - self._began_at)
             self._emit("overload_ended", {**self._names, "lasted_ms": lasted_ms, "shed": self._shed_in_all})

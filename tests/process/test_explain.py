@@ -169,5 +169,5 @@ def test_the_nearest_concurrency_is_the_one_shown(config):
         {"value": "auto", "source": "default"},
         "normal",
     )
-    assert (own["concurrency"], own["priority"]["value"]) == ({"value": "2", "source": f"{config}:4"}, "low")
+    assert (own["concurrency"], own["priority"]["value"]) == ({"value": 2, "source": f"{config}:4"}, "low")
     assert "/b  (2 at once, low priority)" in sidecar_command("check", config).stdout

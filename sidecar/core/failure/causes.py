@@ -1,6 +1,7 @@
 """Every way in which a request can fail, in one table."""
 
 from enum import Enum
+from typing import Final
 
 from sidecar.core.message.dialects import GRPC_DEADLINE_EXCEEDED
 
@@ -35,15 +36,18 @@ class Cause(Enum):
     CALLER_GONE = 499, "http_request_error", "the caller hung up before {upstream} had answered {route}"
     INTERNAL_ERROR = 500, "proxy_internal_error", "the sidecar failed while handling {route}"
 
-    def __init__(self, status: int, proxy_error: str, wording: str) -> None:
-        self.status = status
-        self.proxy_error = proxy_error
-        self.wording = wording
-        self.label = self.name.lower()
-        self.is_timeout = status in (504, 408)
+    status: int
+    proxy_error: str
+    wording: str
+    label: str
+    is_timeout: bool
 
 
-UNREACHABLE = (Cause.CONNECT_TIMEOUT, Cause.CONNECTION_REFUSED, Cause.DNS_ERROR, Cause.TLS_ERROR)
+for _cause in Cause:  # mypyc cannot compile an enum's __init__
+    _cause.status, _cause.proxy_error, _cause.wording = _cause.value
+    _cause.label, _cause.is_timeout = _cause.name.lower(), _cause.status in (504, 408)
+
+UNREACHABLE: Final = (Cause.CONNECT_TIMEOUT, Cause.CONNECTION_REFUSED, Cause.DNS_ERROR, Cause.TLS_ERROR)
 
 
 def rpc_code(cause: Cause, status: int) -> tuple[int, str, int]:

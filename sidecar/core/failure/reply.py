@@ -8,69 +8,45 @@ import traceback
 from functools import cache, lru_cache
 from http import HTTPStatus
 from operator import itemgetter
+from typing import Final
 from urllib.parse import quote
 
-import msgspec
+from msgspec import json
 
 from sidecar.core.deadlines.calls import Call
 from sidecar.core.durations import whole_ms
 from sidecar.core.failure.causes import Cause, rpc_code
+from sidecar.core.failure.problem import Problem
 from sidecar.core.message.dialects import Dialect, dialect_of
 from sidecar.core.message.request import Fields, Request
 from sidecar.core.routing.table import DEFAULT_LABEL
 
-LONGEST_ECHO_BYTES = 200
-RETRY_AFTER_S = b"1"  # the least that is not "at once"
+LONGEST_ECHO_BYTES: Final = 200
+RETRY_AFTER_S: Final = b"1"  # the least that is not "at once"
 
-_CONNECT_END_OF_STREAM = b"\x02"
-_UNESCAPED_IN_GRPC = bytes(range(32, 127)).replace(b"%", b"")
-_SF_TOKEN = re.compile(r"[A-Za-z*][-!#$%&'*+.^_`|~0-9A-Za-z:/]*")
-
-
-class Problem(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """The members of the JSON body."""
-
-    title: str
-    status: int
-    detail: str
-    cause: str
-    elapsed_ms: int
-    limit_ms: int
-    limit_source: str
-    service: str
-    upstream: str
-    route: str
-    request_id: str
-    upstream_state: str
-    outcome: str
-    retry_safe: bool
-    queued_ms: int | None = None  # only if it was shed
-    calls: list[dict[str, object]] | None = None  # only with `reveal_calls`
+_CONNECT_END_OF_STREAM: Final = b"\x02"
+_UNESCAPED_IN_GRPC: Final = bytes(range(32, 127)).replace(b"%", b"")
+_encode: Final = json.Encoder().encode
+_SF_TOKEN: Final = re.compile(r"[A-Za-z*][-!#$%&'*+.^_`|~0-9A-Za-z:/]*")
 
 
-class Failure(msgspec.Struct, kw_only=True):
-    cause: Cause
-    problem: Problem
-    request_id: bytes
-    cut: bool  # a head has already gone to the caller, so it cannot be told in the usual way
-    status: int  # in the caller's dialect, where it may be 200
-    dialect: Dialect = Dialect.HTTP
-    content_type: bytes = b"application/problem+json"
-    grpc_status: int = -1
-    cors: Fields = []
-
-    @classmethod
-    def told_to(cls, request: Request, cause: Cause, problem: Problem, cut: bool) -> "Failure":
-        failure = cls(
-            cause=cause, problem=problem, request_id=request.request_id, cut=cut, status=problem.status
-        )
+class Failure:
+    def __init__(self, request: Request, cause: Cause, problem: Problem, cut: bool) -> None:
+        """`cut`: a head has already gone to the caller, so it cannot be told in the usual way."""
+        self.cause = cause
+        self.problem = problem
+        self.cut = cut
+        self.request_id = request.request_id
+        self.status = problem.status  # in the caller's dialect, where it may be 200
+        self.grpc_status = -1
+        self.cors: Fields = []
         dialect, content_type = dialect_of(request)
+        self.dialect, self.content_type = dialect, b"application/problem+json"
         if dialect is not Dialect.HTTP:
-            failure.dialect, failure.content_type = dialect, content_type or b"application/json"
-            failure.grpc_status, _, failure.status = rpc_code(cause, problem.status)
+            self.content_type = content_type or b"application/json"
+            self.grpc_status, _, self.status = rpc_code(cause, problem.status)
             if dialect is not Dialect.CONNECT and cause is not Cause.CALLER_GONE:
-                failure.status = 200  # gRPC's clients would read a 504 as "try again"
-        return failure
+                self.status = 200  # gRPC's clients would read a 504 as "try again"
 
     def render(self) -> tuple[Fields, bytes]:
         """Return the reply's fields and its body."""
@@ -88,13 +64,13 @@ class Failure(msgspec.Struct, kw_only=True):
         if problem.queued_ms is not None:
             fields.append((b"Retry-After", RETRY_AFTER_S))
         if dialect is Dialect.HTTP:
-            return fields, msgspec.json.encode(problem) + b"\n"
+            return fields, _encode(problem) + b"\n"
         if dialect in (Dialect.GRPC, Dialect.GRPC_WEB):
             return fields + self.grpc_fields(), b""
         error = {"code": rpc_code(self.cause, problem.status)[1], "message": self._message}
         if dialect is Dialect.CONNECT:
-            return fields, msgspec.json.encode(error)
-        last = msgspec.json.encode({"error": error})
+            return fields, _encode(error)
+        last = _encode({"error": error})
         return fields, _CONNECT_END_OF_STREAM + len(last).to_bytes(4) + last
 
     def grpc_fields(self) -> Fields:
@@ -138,7 +114,7 @@ def reason_phrase(status: int) -> str:
 
 def as_text(sent: bytes) -> str:
     """What the caller sent, fit for a reply or the log."""
-    return sent[:LONGEST_ECHO_BYTES].decode(errors="backslashreplace")
+    return sent[:LONGEST_ECHO_BYTES].decode("utf-8", "backslashreplace")
 
 
 def describe_crash(error: BaseException) -> dict[str, object]:

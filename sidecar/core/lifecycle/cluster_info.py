@@ -108,8 +108,10 @@ class ClusterInfo:
         admission.configure(concurrency)
 
     def load_of(self, route: Route) -> RouteLoad:
-        load = self.admission.loads.get(route.key)
-        return self._keep_load(route, RouteLoad()) if load is None else load
+        load, admission = route.load, self.admission
+        if load is None or load.admission is not admission:  # hosts that are not listed share their routes
+            load = route.load = admission.loads.get(route.key) or self._keep_load(route, RouteLoad(admission))
+        return load
 
     def _keep_load(self, route: Route, load: RouteLoad) -> RouteLoad:
         load.limit, load.priority = route.policy.route_concurrency, -PRIORITIES.index(route.policy.priority)

@@ -1,11 +1,13 @@
 """Counts, logs and records what happens to a request."""
 
+from functools import lru_cache
 from typing import Any
 
 from sidecar.core.durations import whole_ms
 from sidecar.core.failure.causes import Cause
 from sidecar.core.failure.cors import cors_fields
-from sidecar.core.failure.reply import Failure, Problem, as_text, reason_phrase
+from sidecar.core.failure.problem import Problem
+from sidecar.core.failure.reply import Failure, as_text, reason_phrase
 from sidecar.core.lifecycle.exchange import ENDED, Exchange
 from sidecar.core.message.paths import path_of
 from sidecar.core.stats.recent import Record
@@ -35,18 +37,15 @@ def report_failure(
     """Count it, log it, record it, and return what the caller is to be told."""
     cluster, route = exchange.cluster, exchange.route
     limit_s, source = exchange.stated_limit(cause.is_timeout)
-    detail = cause.wording.format(
-        upstream=cluster.upstream_name,
-        route=route.label if route.key else "the request",
-        limit=f"{whole_ms(limit_s)} ms",
-    )
+    limit_ms = whole_ms(limit_s)
+    detail = _detail(cause.wording, cluster.upstream_name, route.label if route.key else "", limit_ms)
     problem = Problem(
         title=reason_phrase(status),
         status=status,
         detail=f"{detail}: {why}" if why else detail,
         cause=cause.label,
         elapsed_ms=whole_ms(now - exchange.deadline.started_at),
-        limit_ms=whole_ms(limit_s),
+        limit_ms=limit_ms,
         limit_source=source,
         service=cluster.service,
         upstream=cluster.upstream_name,
@@ -61,7 +60,7 @@ def report_failure(
         exchange.counts.timeouts[cause.label, source, mode] += 1
     else:
         exchange.counts.failures[cause.label] += 1
-    failure = Failure.told_to(exchange.request, cause, problem, bool(exchange.status) and mode == "enforce")
+    failure = Failure(exchange.request, cause, problem, bool(exchange.status) and mode == "enforce")
     if cluster.cors_origins:
         failure.cors = cors_fields(cluster.cors_origins, exchange.request)
     if cause is Cause.SHED:  # there may be thousands a second, so the gate logs their sum
@@ -70,6 +69,11 @@ def report_failure(
         _log_failure(exchange, failure, mode, error, now)
     _note_failure(exchange, failure, now)
     return failure
+
+
+@lru_cache(maxsize=1024)  # failures come in crowds
+def _detail(wording: str, upstream: str, route: str, limit_ms: int) -> str:
+    return wording.format(upstream=upstream, route=route or "the request", limit=f"{limit_ms} ms")
 
 
 def _log_failure(exchange: Exchange, failure: Failure, mode: str, error: str, now: float) -> None:

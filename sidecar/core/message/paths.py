@@ -5,11 +5,18 @@ from typing import Final
 from urllib.parse import unquote_to_bytes
 
 _SCHEME_AND_HOST: Final = re.compile(rb"[A-Za-z][-+.A-Za-z0-9]*://[^/?#]*")
-_match_unescaped: Final = re.compile(rb"/([^%?#]*+)(?![^?])").match
 _DOT: Final = 46
+_HASH: Final = 35
+_PERCENT: Final = 37
+_NO_SPACE_OR_CONTROL: Final = bytes.maketrans(bytes([*range(33), 127]), b"?" * 34)
 _ESCAPE: Final = re.compile(rb"%([0-9A-Fa-f]{2})")
 # Escaping one of these changes its meaning (RFC 3986, 2.2). Any other byte is the same either way.
 _RESERVED: Final = frozenset(b":/?#[]@!$&'()*+,;=%")
+
+
+def is_visible(target: bytes) -> bool:
+    """Any such target passes, such as raw UTF-8: the service decides what it accepts."""
+    return len(target) > 0 and target.translate(_NO_SPACE_OR_CONTROL) == target
 
 
 def path_of(target: bytes) -> bytes:
@@ -32,8 +39,9 @@ def decode_unreserved(text: bytes) -> bytes:
 
 def segments_of(target: bytes) -> list[bytes] | None:
     """Unreserved escapes decoded, dot segments resolved, empty segments dropped. None if there is no path."""
-    if unescaped := _match_unescaped(target):
-        plain: list[bytes] = unescaped[1].split(b"/")
+    path = target.partition(b"?")[0]
+    if path.startswith(b"/") and _PERCENT not in path and _HASH not in path:
+        plain = path[1:].split(b"/")
         for segment in plain:
             if not len(segment) or segment[0] == _DOT:
                 break

@@ -51,7 +51,7 @@ class Admission:
         if concurrency != self.concurrency:
             self.concurrency, self.auto = concurrency, AutoLimit()
             for load in self.loads.values():
-                load.hog_limit = 0
+                load.hog_limit, load.suspect_until_at = 0, -inf
         self.made_room()
 
     # Who goes

@@ -1,6 +1,5 @@
 """The requests that wait in the sidecar for a place at the upstream."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from math import inf
 from typing import Final
@@ -25,6 +24,8 @@ class Ticket:
     waiter: object = None  # whoever is to be told, while it waits
     size = 0  # the bytes that it holds while it waits
     shed_at = 0.0
+    older: "Ticket | None" = None  # its neighbours, while it waits
+    newer: "Ticket | None" = None
     cohort: Cohort | None = None  # while `auto` counts it
     is_awaited = False  # it is at the upstream, and its caller is waiting for nothing else
     urgency = 0.0  # one over its budget
@@ -35,21 +36,28 @@ class Ticket:
         self.budget_s = budget_s
 
 
-def _oldest(line: OrderedDict[Ticket, None]) -> Ticket:
-    return next(iter(line))
+class _Line:
+    """One route's tickets, linked in the order of their arrival. It is never empty."""
+
+    def __init__(self, first: Ticket) -> None:
+        self.oldest = self.newest = first
+        self.length = 1
 
 
 class WaitQueue:
     def __init__(self) -> None:
         self.count = 0
         self._bytes = 0
-        self._by_route: dict[RouteLoad, OrderedDict[Ticket, None]] = {}
+        self._by_route: dict[RouteLoad, _Line] = {}
 
     def add(self, ticket: Ticket) -> None:
         line = self._by_route.get(ticket.load)
         if line is None:
-            line = self._by_route[ticket.load] = OrderedDict()
-        line[ticket] = None
+            self._by_route[ticket.load] = _Line(ticket)
+        else:
+            ticket.older, line.newest.newer = line.newest, ticket
+            line.newest = ticket
+            line.length += 1
         self.count += 1
         self._bytes += ticket.size
 
@@ -58,9 +66,18 @@ class WaitQueue:
         self._bytes += size
 
     def remove(self, ticket: Ticket) -> None:
-        line = self._by_route[ticket.load]
-        del line[ticket]
-        if not line:
+        line, older, newer = self._by_route[ticket.load], ticket.older, ticket.newer
+        ticket.older = ticket.newer = None
+        line.length -= 1
+        if older is not None:
+            older.newer = newer
+        elif newer is not None:
+            line.oldest = newer
+        if newer is not None:
+            newer.older = older
+        elif older is not None:
+            line.newest = older
+        else:
             del self._by_route[ticket.load]
         self.count -= 1
         self._bytes -= ticket.size
@@ -73,7 +90,7 @@ class WaitQueue:
         if self.count <= MOST_QUEUED and self._bytes <= MOST_QUEUED_BYTES:
             return None
         lines = self._by_route
-        return _oldest(lines[min(lines, key=lambda load: (load.priority, -len(lines[load])))])
+        return lines[min(lines, key=lambda load: (load.priority, -lines[load].length))].oldest
 
     def next(self, may_go: Callable[[RouteLoad], bool], per_s: float, now: float) -> Ticket | None:
         """The highest priority, and then the route that has the least at the upstream.
@@ -89,6 +106,5 @@ class WaitQueue:
         if best is None:
             return None
         line = self._by_route[best]
-        newest = next(reversed(line))
-        too_many = best.is_failing or (per_s and len(line) > per_s * (newest.shed_at - now))
-        return newest if too_many else _oldest(line)
+        too_many = best.is_failing or (per_s and line.length > per_s * (line.newest.shed_at - now))
+        return line.newest if too_many else line.oldest

@@ -17,7 +17,8 @@ _LOG_2: Final = log(2.0)
 
 
 class RouteLoad:
-    def __init__(self) -> None:
+    def __init__(self, admission: object = None) -> None:
+        self.admission = admission  # that it belongs to
         self.limit = 0  # the route's own `concurrency`, or 0
         self.priority = 0  # the higher goes first
         self.at_work = 0  # those that the upstream has not finished, with or without a caller

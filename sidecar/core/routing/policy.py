@@ -1,13 +1,13 @@
 """What the config says of one operation, as an immutable value."""
 
+from dataclasses import dataclass
 from enum import Enum
 from math import inf
-
-from msgspec import Struct
+from typing import Final
 
 from sidecar.core.routing.server_cap import ServerCap
 
-PRIORITIES = ("high", "normal", "low")
+PRIORITIES: Final = ("high", "normal", "low")
 
 
 class StreamMode(Enum):
@@ -16,7 +16,8 @@ class StreamMode(Enum):
     NEVER = "false"
 
 
-class Policy(Struct, frozen=True, kw_only=True):
+@dataclass(frozen=True, kw_only=True)  # not a Struct, whose fields compiled code must look up by name
+class Policy:
     """The limits of one operation."""
 
     timeout_s: float = 30.0

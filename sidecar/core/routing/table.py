@@ -1,13 +1,13 @@
 """Finds the most specific route for a request. The order of the routes never matters."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import reduce
 from typing import Any, Final
 
-from msgspec import structs
-
 from sidecar.core.message.paths import query_of, segments_of
 from sidecar.core.message.request import Request
+from sidecar.core.overload.route_load import RouteLoad
 from sidecar.core.routing.keys import Kind, Pattern, Segment
 from sidecar.core.routing.policy import Policy, StreamMode
 from sidecar.core.stats.counts import RouteCounts
@@ -16,17 +16,18 @@ DEFAULT_LABEL: Final = "default"
 
 
 class Route:
-    __slots__ = ("policy", "counts", "label", "key")
+    __slots__ = ("policy", "counts", "label", "key", "load")
 
     def __init__(self, label: str, policy: Policy, key: str = "", counts: RouteCounts | None = None) -> None:
         self.policy = policy
         self.counts = counts or RouteCounts()
         self.label = label
         self.key = key
+        self.load: RouteLoad | None = None  # at the upstream that it was last used for
 
-    def but(self, **changes: object) -> "Route":
+    def but(self, **changes: Any) -> "Route":
         """Counted as this route, under another policy."""
-        return Route(self.label, structs.replace(self.policy, **changes), self.key, self.counts)
+        return Route(self.label, replace(self.policy, **changes), self.key, self.counts)
 
 
 class _Candidate:

@@ -83,11 +83,14 @@ class RouteCounts:
         self._late: defaultdict[int, int] = defaultdict(int)
         self._hidden: defaultdict[int, int] = defaultdict(int)
 
-    def count_request(self, status: int, duration_s: float, share_of_limit: float) -> None:
+    def _bucket_of(self, duration_s: float) -> int:
         bucket = self._last_bucket  # which is usually right again, and much quicker than a search
         if duration_s > FINE_BOUNDS[bucket] or (bucket and duration_s <= FINE_BOUNDS[bucket - 1]):
             bucket = self._last_bucket = bisect_left(FINE_BOUNDS, duration_s)
-        self._durations[bucket] += 1
+        return bucket
+
+    def count_request(self, status: int, duration_s: float, share_of_limit: float) -> None:
+        self._durations[self._bucket_of(duration_s)] += 1
         self._duration_total_s += duration_s
         self._ratio_total += share_of_limit
         if share_of_limit > _LEAST_RATIO_BOUND:
@@ -103,7 +106,7 @@ class RouteCounts:
 
     def count_unanswered(self, duration_s: float) -> None:
         """A request counted with this duration says nothing of how long an answer takes."""
-        self._unanswered[bisect_left(FINE_BOUNDS, duration_s)] += 1
+        self._unanswered[self._bucket_of(duration_s)] += 1
 
     def count_tail(self, duration_s: float, seen: bool) -> None:
         """Its answer took this long or, if it was never seen, longer."""

@@ -4,6 +4,9 @@ from datetime import datetime
 
 from msgspec import Struct
 
+# The value of a key, as a config file would give it.
+Written = str | bool | int | dict[str, int | list[int]]
+
 
 class RouteStatus(Struct, kw_only=True, omit_defaults=True, gc=False):
     """Counts run from the start of the process. Routes with one name have the same ones."""
@@ -15,7 +18,7 @@ class RouteStatus(Struct, kw_only=True, omit_defaults=True, gc=False):
     timeout_ms: float
     upload_ms: float | None = None
     mode: str = "enforce"
-    own_keys: dict[str, str | bool] = {}  # beside `timeout`, where it differs from its level
+    own_keys: dict[str, Written] = {}  # beside `timeout`, where it differs from its level
     requests: int = 0  # that have ended
     in_flight: int = 0
     overdue: int = 0  # those of them that are observed, and past the limit
