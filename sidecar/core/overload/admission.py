@@ -119,7 +119,8 @@ class Admission:
         return self.counted + 1 <= self.auto.limit or not self.awaited or needs_scout
 
     def _is_silent(self, load: RouteLoad, now: float) -> bool:
-        return load.is_failing and now > self.in_time_at + load.budget_s
+        """Beside a route that failed while others were answered, a silence may be only a lull in those."""
+        return load.is_failing and now > self.in_time_at + load.budget_s and not self._has_been_overtaken(load)
 
     # What `auto` makes of it
 

@@ -31,6 +31,7 @@ HARMLESS_SHARE: Final = 0.08  # of a budget. A shorter latency or silence is no 
 SILENT_SENDS: Final = 8
 CHECKING_BUDGETS: Final = 0.6
 CATCHING_UP: Final = 1.25  # a rise in throughput during a check, which earns another
+SMALL_QUEUE: Final = 0.05  # as a share of the limit, which earns another too
 IDLE_LOG_INFLATION: Final = 0.15  # twice running, this little says that the upstream has room to spare
 # The inflation that is aimed at. It keeps a little work ready, so that the upstream is never idle.
 MOST_INFLATION: Final = 1.7
@@ -154,14 +155,14 @@ class AutoLimit:
         per_s = self.throughput.per_s
         if not (silent or (load + queued >= self.limit - 1 and self.is_slowed(now))):
             self.lift()
-        elif (
-            not silent
-            and per_s > CATCHING_UP * self._checked_per_s
-            and CATCHING_UP * self.limit > load + queued
-        ):
+        elif not silent and self._may_catch_up(load + queued, queued):
             self._checks_until_at, self._checked_per_s = now + self._check_s, per_s
         else:
             self._start_limiting(load, now)
+
+    def _may_catch_up(self, demand: int, queued: int) -> bool:
+        is_speeding_up = self.throughput.per_s > CATCHING_UP * self._checked_per_s
+        return (is_speeding_up and CATCHING_UP * self.limit > demand) or queued + 1 < SMALL_QUEUE * self.limit
 
     def _start_limiting(self, load: int, now: float) -> None:
         self.state, self._changed_at, self._has_shortened = LIMITING, now, False
