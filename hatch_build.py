@@ -18,10 +18,11 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 COMPILED = {
     "core": "durations permits",
     "core/deadlines": "caller_time calls deadline parents",
-    "core/failure": "causes reply",
-    "core/lifecycle": "admit cluster_info edits exchange late observer outcome watch_list",
+    "core/failure": "causes proxy_status reply",
+    "core/lifecycle": "admit cluster_info edits exchange late observer outcome tries watch_list",
     "core/message": "baggage deadline_headers dialects paths request request_ids",
     "core/overload": "admission auto_limit place queue route_load",
+    "core/retry": "budget hedge_delay",
     "core/routing": "policy table",
     "core/stats": "counts health",
     "downstream": "hold port relay",
@@ -29,8 +30,9 @@ COMPILED = {
     "request_shape requests",
     "http2": "attempt caller compression connection frames heads pool relay requests stream",
     "listeners": "accept",
-    "net": "alarm pending_connect reactor tls transport",
-    "upstream": "attempt cluster cluster_map connector dispatch gate pool quota replay watch",
+    "net": "addresses alarm pending_connect reactor tls transport",
+    "upstream": "attempt cluster cluster_map connector dispatch gate kept_reply pool quota "
+    "replay retrier watch",
 }
 
 

@@ -43,7 +43,7 @@ class Job:
     calls: bool = False  # the upstream is a dependency, so there is no X-Forwarded-For
     http2: bool = False  # with prior knowledge, on both sides
     # For the sidecar alone.
-    concurrency: str = ""
+    keys: str = ""  # for the top of its config
     links: bool = False  # `outbound` is configured beside the inbound side
     service: int = 0  # with `calls`, the port of the service whose requests are their parents
 
@@ -78,9 +78,7 @@ def sidecar_server(name: str, config: str, port: int, build: str = "sidecar") ->
 
 def sidecar(upstream: int, limit_ms: int, job: Job = PLAIN, name: str = "sidecar") -> Server:
     port, outbound_port, lane = free_port(), free_port(), _sidecar_lane(upstream, limit_ms, job)
-    config = (
-        f"concurrency: {job.concurrency}\n" * bool(job.concurrency) + "access_log: true\n" * job.access_log
-    )
+    config = f"{job.keys}\n" + "access_log: true\n" * job.access_log
     if job.calls or job.links:
         config += f"outbound:\n  listen: {outbound_port}\n"
     if job.calls:

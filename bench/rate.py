@@ -99,13 +99,13 @@ def admission(names: list[str]) -> dict[str, bool]:
     """What `auto` costs when it has nothing to do, and what a shed request costs."""
     if "sidecar" not in names:
         return {}
-    sides = {Job("-none", concurrency="none"): Wrk(), PLAIN: Wrk()}
+    sides = {Job("-none", keys="concurrency: none"): Wrk(), PLAIN: Wrk()}
     loss = _loss(["sidecar"], ["`concurrency: none`", "`auto`"], sides, 11)["sidecar"]
     with (
         running(web_server()) as web,
         running(start_service("wedged", free_port())) as wedged,
         running(sidecar(web.port, 5000, Job("-forwarding"))) as forwarding,
-        running(sidecar(wedged.port, 4, Job("-shedding", concurrency="1"))) as shedding,
+        running(sidecar(wedged.port, 4, Job("-shedding", keys="concurrency: 1"))) as shedding,
         socket.create_connection(("127.0.0.1", shedding.port)) as holder,
     ):
         holder.sendall(b"GET /no-route HTTP/1.1\r\nHost: bench\r\n\r\n")  # it has the one place for 30 s
@@ -122,3 +122,21 @@ def admission(names: list[str]) -> dict[str, bool]:
         f"admission: shedding takes {shed:.1f} µs, of less than forwarding's {forwarded:.1f}": shed
         < forwarded,
     }
+
+
+def repeats(names: list[str]) -> dict[str, bool]:
+    """What `retry` and `hedge` cost while every reply is good."""
+    if "sidecar" not in names:
+        return {}
+    jobs = [PLAIN, Job("-retry", keys="retry: true"), Job("-hedge", keys="retry: true\nhedge: 1s")]
+    rows = []
+    with running(web_server()) as web, ExitStack() as stack:
+        proxies = [stack.enter_context(running(sidecar(web.port, 5000, job))) for job in jobs]
+        for title, wrk in {
+            "Small GET": Wrk(),
+            "POST of 256 KiB": Wrk(body_bytes=256 * 1024, connections=16),
+        }.items():
+            costs = take_turns(dict.fromkeys(proxies, wrk), 5, 1)
+            rows.append([title, *(f"{median(rounds):.1f}" for rounds in costs.values())])
+    print_table(["µs per request", "Neither", "`retry`", "`retry` and `hedge`"], rows)
+    return {}

@@ -49,7 +49,7 @@ def run(names: list[str]) -> dict[str, bool]:
     for title, chore in {"Nothing": lambda _: time.sleep(1), "Scrapes": _scrape, "Reloads": _reload}.items():
         with running(start_service("wedged", free_port())) as service:  # noqa: SIM117
             with running(
-                sidecar(service.port, int(LIMIT_S * 1000), Job(routes=ROUTES, concurrency="none"))
+                sidecar(service.port, int(LIMIT_S * 1000), Job(routes=ROUTES, keys="concurrency: none"))
             ) as proxy:
                 _use_every_route(proxy)
                 began_at = time.monotonic()

@@ -109,7 +109,7 @@ def _timeouts(names: list[str]) -> Iterator[Loads]:
         return count
 
     with running(start_service("silent", free_port())) as service:  # noqa: SIM117
-        with contestants(names, service.port, Job(concurrency="none"), 50) as proxies:
+        with contestants(names, service.port, Job(keys="concurrency: none"), 50) as proxies:
             yield dict.fromkeys(proxies, lambda proxy, seconds: timed(proxy, partial(waves, proxy, seconds)))
             for proxy in filter(lambda proxy: proxy.admin_port, proxies):
                 totals = proxy.totals()

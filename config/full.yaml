@@ -6,6 +6,7 @@ admin: 8802
 connect: 5s
 keepalive: 1s
 concurrency: auto                 # or a number, or none
+retry_budget: 10%
 connect_from: auto
 cors_origins: []                  # https://shop.example, or "*"
 access_log: false
@@ -23,6 +24,8 @@ idle: 5m
 margin: 10ms
 grace: 5s
 inherit: true
+retry: false                      # true is {tries: 3, statuses: [502, 503]}
+hedge: none                       # or auto, or a duration
 detached: none
 server_cap: none
 reveal_calls: false
@@ -65,8 +68,13 @@ outbound:
       upstream: http://inventory:8800
       listen: 8810
       hosts: [inventory.shop.svc]
+      retry: true
       routes:
-        GET /stock/{sku}: 300ms
+        GET /stock/{sku}:
+          timeout: 300ms
+          hedge: auto
+        PUT /stock/{sku}:
+          retry: {tries: 2, statuses: [429, 503]}
     search:
       upstream: https://search.example:9200
       deadline_headers: {write: []}

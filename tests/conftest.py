@@ -35,9 +35,9 @@ def launch():
 def start(launch, service, tmp_path_factory):
     """Starts a sidecar with this config, before `service` unless told otherwise."""
 
-    def start(config="", upstream=None, ports=ANY_PORTS, **options):
+    def start(config="", upstream=None, ports=ANY_PORTS, name="orders", **options):
         path = tmp_path_factory.mktemp("config") / "sidecar.yaml"
-        path.write_text(f"service: orders\nupstream: {upstream or service.url}\n{dedent(config)}")
+        path.write_text(f"service: {name}\nupstream: {upstream or service.url}\n{dedent(config)}")
         sidecar = launch("run", "--config", path, *ports, **options)
         sidecar.config = path
         return sidecar

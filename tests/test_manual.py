@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from sidecar.config.schema import json_schema
 from sidecar.core.failure.causes import Cause
 from tests.support.frames import Peer
+from tests.support.wire import request
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -29,7 +30,7 @@ def keys_of(section):
     for key, value in (schema["$defs"][section] if section else schema)["properties"].items():
         inner = set(re.findall(r"\$defs/(\w+Keys)", str(value))) - set(SECTIONS.values())
         yield from (f"{key}.{nested}" for name in inner for nested in keys_of(name))
-        if not inner or key == "server_cap":  # which may also be one word
+        if not inner or key in ("server_cap", "retry"):  # which may also be one word
             yield key
 
 
@@ -57,6 +58,14 @@ def test_every_metric_has_its_entry(start, service):
     assert sidecar.ask().json["cause"] == "shed"
     upstream.fields(upstream.read_message().stream, {":status": "200", "grpc-status": "0"}, True)
     sidecar.event("late_reply")
+
+    sidecar.config.write_text(f"upstream: {service.url}\nretry: true\nhedge: 1ms")
+    sidecar.event("config_reloaded")
+    caller = sidecar.send(request())
+    for wire in [service.accept(), service.accept()]:  # a try and its hedge
+        wire.abort()
+    service.accept().abort()
+    assert caller.read_message().json["tries"] == 3
 
     served = {}
     for family in text_string_to_metric_families(sidecar.admin("/metrics").body.decode()):

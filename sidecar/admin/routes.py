@@ -2,10 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from math import inf
 
-from sidecar.config.written import CUSTOM_CAP, route_keys
+from sidecar.config.written import CUSTOM_CAP, route_keys, written_hedge
 from sidecar.core.durations import whole_ms
 from sidecar.core.failure.causes import Cause
 from sidecar.core.lifecycle.cluster_info import ClusterInfo
@@ -32,6 +32,8 @@ def describe_policy(cluster: ClusterInfo, route: Route) -> dict[str, object]:
         "inherit": policy.inherit,
         "idempotent": policy.idempotent,
         "propagate": policy.propagate,
+        "retry": policy.retry and asdict(policy.retry),
+        "hedge": written_hedge(policy.hedge_s),
         "detached_ms": policy.detached_s and whole_ms(policy.detached_s),
         "server_cap": policy.server_cap is not None,  # its literals may be secret
         "reveal_calls": policy.reveal_calls,

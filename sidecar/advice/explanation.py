@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from sidecar.advice.repeats import Repeats, repeats_of
 from sidecar.config.origins import Traced
 from sidecar.config.settings import Settings
 from sidecar.config.written import policy_keys, written_concurrency
@@ -68,6 +69,7 @@ class Explanation(Struct, kw_only=True):
     settings: dict[str, Setting]
     forwarded: Forwarded | None
     refused: Refusal | None
+    repeats: Repeats
     notes: list[str]
 
 
@@ -103,6 +105,7 @@ def explain(config: Traced, method: str, target: str, headers: list[str]) -> Exp
         settings=_settings_of(config, stated, exchange),
         forwarded=None if failure or tunnel else _forward(exchange, request, headers),
         refused=_refusal(failure) if failure else None,
+        repeats=repeats_of(exchange, request.length),
         notes=_notes(exchange, request, tunnel),
     )
 
@@ -154,7 +157,7 @@ def _port_for(listeners: ListenerManager, service: str, method: str, target: str
 def _forward(exchange: Exchange, request: Http1Request, headers: list[str]) -> Forwarded:
     head = request.head(AttemptEdits(exchange, _NOW))
     given = "".join(headers).encode(errors="surrogateescape")
-    for made in filter(None, [request.request_id, request.parent_token]):
+    for made in filter(None, [request.request_id, request.parent_token, exchange.try_token]):
         head = head if made in given else head.replace(made, b"<random>")
     line, *fields = head.decode(errors="backslashreplace").strip("\r\n").split("\r\n")
     method, target, _ = line.split(" ")
@@ -191,6 +194,7 @@ def _settings_of(config: Traced, cluster: ClusterSettings, exchange: Exchange) -
     of_cluster: dict[str, Written] = {
         "connect": format_duration(cluster.upstream.connect_s),
         "concurrency": written_concurrency(cluster.concurrency),
+        "retry_budget": f"{cluster.retry_share * 100:g}%",
     }
     if cluster.direction == INBOUND:
         of_cluster["connect_from"] = cluster.upstream.connect_from

@@ -6,6 +6,8 @@ from math import ceil, floor, inf, log10
 from msgspec import Struct
 
 from sidecar.advice.overlap import Path, meetings, plainest, sample_request
+from sidecar.advice.remark import ADVICE, FINDING, Remark
+from sidecar.advice.repeats import remarks_on_hedges
 from sidecar.config.origins import Origin, Traced
 from sidecar.config.settings import OTHER
 from sidecar.core.durations import format_duration, less_margin
@@ -13,18 +15,6 @@ from sidecar.core.lifecycle.cluster_info import ClusterSettings
 from sidecar.core.routing.keys import Kind, Pattern, parse_key
 from sidecar.core.routing.policy import Policy, StreamMode
 from sidecar.core.routing.table import Route
-
-FINDING, ADVICE = "finding", "advice"
-
-
-class Remark(Struct, kw_only=True):
-    level: str
-    kind: str
-    place: str
-    message: str
-    other_place: str
-    other_message: str
-    fix: str
 
 
 class _Side(Struct):
@@ -64,13 +54,13 @@ def owners_of(dependency: str, configs: Sequence[Traced]) -> list[Traced]:
 
 
 def remarks_on(config: Traced, configs: Sequence[Traced]) -> list[Remark]:
-    """About the calls that this config lists."""
+    """About this config's hedges, and the calls that it lists."""
     outbound = config.settings.outbound
     remarks: list[Remark] = []
     for cluster in outbound.dependencies.values() if outbound else ():
         for owner in owners_of(cluster.name, configs):
             remarks += _against_owner(config, cluster, owner)
-    remarks += _against_parents(config)
+    remarks += [*_against_parents(config), *remarks_on_hedges(config)]
     return sorted(remarks, key=lambda remark: (len(remark.place), remark.place))  # by line
 
 

@@ -9,7 +9,8 @@ from difflib import get_close_matches
 from msgspec import Struct
 
 from sidecar.advice.manifest import USUAL_KEY, configs_in, is_manifest
-from sidecar.advice.nesting import FINDING, Remark, owners_of, remarks_on
+from sidecar.advice.nesting import owners_of, remarks_on
+from sidecar.advice.remark import FINDING, Remark
 from sidecar.cli.console import (
     BOLD,
     DIM,
@@ -32,7 +33,7 @@ from sidecar.config.origins import Traced
 from sidecar.config.settings import NOWHERE
 from sidecar.config.source import Source
 from sidecar.core.durations import format_duration
-from sidecar.core.routing.policy import Policy
+from sidecar.core.routing.policy import NO_HEDGE, Policy
 
 
 class _Report(Struct, kw_only=True):
@@ -148,6 +149,8 @@ def _aside(policy: Policy) -> str:
         "observed": policy.observe,
         f"{policy.route_concurrency} at once": policy.route_concurrency,
         f"{policy.priority} priority": policy.priority != Policy().priority,
+        "retried": policy.retry,
+        "hedged": policy.hedge_s != NO_HEDGE,
     }
     text = ", ".join(words for words, applies in said.items() if applies)
     return paint(f"  ({text})", DIM) if text else ""

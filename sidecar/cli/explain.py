@@ -5,6 +5,8 @@ import re
 from argparse import Namespace
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from sidecar.advice.explanation import Explanation, Unexplainable, explain
 from sidecar.cli.console import BOLD, DIM, RED, paint, printable, show, show_json
 from sidecar.cli.main import CommandError
@@ -63,6 +65,10 @@ def _describe(it: Explanation) -> Iterator[str]:
         value = "none" if setting.value is None else as_yaml(setting.value)
         line = f"  {key:14}{value:11} {_FOLLOWS.get(setting.source, setting.source)}"
         yield paint(line, DIM) if setting.source in _FOLLOWS else line
+    yield "\nRepeated"
+    for case, verdict in structs.asdict(it.repeats).items():
+        line = f"  {case.replace('_', ' '):14}{'yes' if verdict.repeated else 'no'}: {verdict.why}"
+        yield line if verdict.repeated else paint(line, DIM)
     if it.refused:
         status = f"grpc-status {it.refused.grpc_status}" if it.refused.grpc_status else it.refused.status
         yield f"\n{paint('Refused', RED)} with {status} {it.refused.cause}: {it.refused.detail}"

@@ -4,12 +4,12 @@ from dataclasses import replace
 from math import inf
 
 from sidecar.config.errors import KeyPath, Mistakes
-from sidecar.config.schema import CapKeys, PolicyKeys, RouteKeys, Routes, given
+from sidecar.config.schema import CapKeys, PolicyKeys, RetryKeys, RouteKeys, Routes, given
 from sidecar.config.values import read_header_name
 from sidecar.core.durations import LEAST_MARGIN_S
 from sidecar.core.message.deadline_headers import X_DEADLINE_MS
 from sidecar.core.routing.keys import Pattern, parse_key
-from sidecar.core.routing.policy import Policy, StreamMode
+from sidecar.core.routing.policy import Policy, Retry, StreamMode
 from sidecar.core.routing.server_cap import ServerCap
 from sidecar.core.routing.table import DEFAULT_LABEL, Route, RouteTable
 
@@ -26,6 +26,8 @@ def refine(policy: Policy, keys: PolicyKeys, path: KeyPath, mistakes: Mistakes) 
         changes["observe"] = keys.mode == "observe"
     if keys.detached_s is not None:
         changes["detached_s"] = keys.detached_s or None
+    if keys.retry is not None:
+        changes["retry"] = _build_retry(keys.retry, policy.retry or Retry())
     if keys.server_cap is not None:
         changes["server_cap"] = _build_cap(keys.server_cap, (*path, "server_cap"), mistakes)
     if isinstance(keys, RouteKeys) and keys.timeout_s is not None:
@@ -46,6 +48,15 @@ def refine(policy: Policy, keys: PolicyKeys, path: KeyPath, mistakes: Mistakes) 
 def _cap_has_no_end(policy: Policy) -> bool:
     endless = policy.stream is StreamMode.ALWAYS and policy.stream_s == inf and not policy.detached_s
     return endless and policy.server_cap is not None and policy.server_cap.is_derived
+
+
+def _build_retry(keys: bool | RetryKeys, outer: Retry) -> Retry | None:
+    if isinstance(keys, bool):
+        return outer if keys else None
+    statuses = outer.statuses if keys.statuses is None else keys.statuses
+    return Retry(
+        keys.tries or outer.tries, tuple(sorted({*filter(None, statuses)}))
+    )  # None is a noted mistake
 
 
 def _build_cap(keys: str | CapKeys, path: KeyPath, mistakes: Mistakes) -> ServerCap | None:

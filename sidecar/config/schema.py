@@ -70,6 +70,15 @@ Priority = Annotated[str, _choice(*PRIORITIES)]
 _PLACES = {"type": "integer", "minimum": 1, "maximum": values.MOST_CONCURRENCY}
 Concurrency = Annotated[int, _value(values.read_concurrency, _PLACES, {"enum": ["auto", "none", False]})]
 RouteConcurrency = Annotated[int, _value(values.read_route_concurrency, _PLACES, {"enum": ["none", False]})]
+RetryFlag = Annotated[bool, _value(values.read_retry, {"enum": [True, False, "none"]})]
+Tries = Annotated[int, _count(1, 10)]
+Status = Annotated[
+    int, _value(values.read_failing_status, {"type": "integer", "minimum": 400, "maximum": 599})
+]
+Hedge = Annotated[float, _value(values.read_hedge, _DURATION, {"enum": ["auto", "none", True, False]})]
+Share = Annotated[
+    float, _value(values.read_retry_share, {"type": "string", "pattern": r"^[0-9.]+\s*%$"}, {"enum": [0]})
+]
 
 
 def _key_of(attribute: str) -> str:
@@ -93,6 +102,14 @@ class CapKeys(Section):
 Cap = PresetOrNone | CapKeys
 
 
+class RetryKeys(Section):
+    tries: Annotated[Tries | None, _doc("The most that the upstream may see, the first included.")] = None
+    statuses: Annotated[list[Status] | None, _doc("The replies that are worth another try.")] = None
+
+
+Retrying = RetryFlag | RetryKeys
+
+
 class PolicyKeys(Section):
     timeout_s: Annotated[Limit | None, _doc("From the request's first byte to the reply's last.")] = None
     upload_s: Annotated[Limit | None, _doc("For the request's body. timeout starts when it ends.")] = None
@@ -103,6 +120,8 @@ class PolicyKeys(Section):
     inherit: Annotated[Flag | None, _doc("Whether the caller's header may shorten the limit.")] = None
     idempotent: Annotated[Flag | None, _doc("Whether the request may be repeated.")] = None
     propagate: Annotated[Flag | None, _doc("Whether the deadline binds the calls that it causes.")] = None
+    retry: Annotated[Retrying | None, _doc("Whether a failed try is followed by another.")] = None
+    hedge_s: Annotated[Hedge | None, _doc("After how long with no reply a second try starts.")] = None
     detached_s: Annotated[Detached | None, _doc("How long the work may outlive its caller.")] = None
     server_cap: Annotated[Cap | None, _doc("Tells the server to stop just after the sidecar does.")] = None
     reveal_calls: Annotated[Flag | None, _doc("Whether replies may name dependencies.")] = None
@@ -156,6 +175,7 @@ class ReachKeys(PolicyKeys):
     connect_s: Annotated[Limit | None, _doc("How long a connection to the upstream may take.")] = None
     keepalive_s: Annotated[Duration | None, _doc("The idle life of a pooled connection.")] = None
     concurrency: Annotated[Concurrency | None, _doc("How many requests the upstream has at once.")] = None
+    retry_budget: Annotated[Share | None, _doc("What retries and hedges may add to its requests.")] = None
     deadline_headers: Annotated[HeaderKeys | None, _doc("The headers that carry a budget.")] = None
 
 

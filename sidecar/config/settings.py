@@ -17,6 +17,7 @@ from sidecar.config.values import read_name
 from sidecar.core.lifecycle.cluster_info import INBOUND, OUTBOUND, ClusterSettings
 from sidecar.core.network import Address, Endpoint, Limits, Upstream
 from sidecar.core.overload.admission import AUTO, NO_LIMIT
+from sidecar.core.retry.budget import USUAL_SHARE
 from sidecar.core.routing.policy import Policy
 
 DEFAULT_SERVICE = "service"
@@ -129,10 +130,12 @@ class _Builder:
         mistakes, (place, own) = self._mistakes, levels[-1]
         reach: dict[str, Any] = {"endpoint": NOWHERE}
         routes, concurrency = None, AUTO if direction == INBOUND else NO_LIMIT
+        retry_share = USUAL_SHARE
         for path, keys in levels:
             policy = refine(policy, keys, path, mistakes)
             reach |= given(keys, Upstream.__struct_fields__)
             concurrency = concurrency if keys.concurrency is None else keys.concurrency
+            retry_share = retry_share if keys.retry_budget is None else keys.retry_budget
         if isinstance(own, UpstreamKeys):
             reach, routes = reach | self._endpoint(own, place), own.routes
         origins = own.cors_origins or [] if isinstance(own, File) else []
@@ -143,6 +146,7 @@ class _Builder:
             routes=build_routes(routes, policy, place, mistakes),
             deadline_headers=build_headers([((), self._file), *levels], mistakes),
             concurrency=concurrency,
+            retry_share=retry_share,
             listen=self.listeners.get((*place, "listen")),
             cors_origins=tuple(origin.encode() for origin in origins if origin),
         )

@@ -16,11 +16,13 @@ from sidecar.core.durations import parse_duration
 from sidecar.core.network import EVERY_ADDRESS, Address, Endpoint
 from sidecar.core.overload.admission import AUTO, NO_LIMIT
 from sidecar.core.routing.keys import HEADER_NAME
+from sidecar.core.routing.policy import AUTO_HEDGE, NO_HEDGE
 from sidecar.core.routing.server_cap import PLACEHOLDERS, PRESETS
 
 LONGEST_NAME = 200
 LONGEST_SOCKET_PATH = 107
 MOST_CONCURRENCY = 1_000_000
+MOST_RETRY_PERCENT = 1000
 
 _BOOLEANS = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
 _NONE = ("none", "false", "no", "off")
@@ -31,7 +33,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _HOST_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}\.?")
 _RESERVED_HEADERS = (
     "authorization connection content-length expect host keep-alive te transfer-encoding upgrade "
-    "proxy-connection http2-settings x-forwarded-for x-request-id baggage correlation-context"
+    "proxy-connection http2-settings x-forwarded-for x-request-id baggage correlation-context x-deadline-try"
 )
 
 
@@ -120,6 +122,37 @@ def _read_places(text: str, words: str) -> int:
         raise ValueError(
             f"{text!r} does not fit: write {words} or a whole number from 1 to {MOST_CONCURRENCY}"
         ) from None
+
+
+def read_retry(text: str) -> bool:
+    if text.isdigit():  # some count the first try, and some do not
+        raise ValueError(f"write true, or the number of tries with the first, like {{tries: {text}}}")
+    return text.lower() not in _NONE and read_boolean(text)
+
+
+def read_hedge(text: str) -> float:
+    if text.lower() in _NONE:
+        return NO_HEDGE
+    if text.lower() == "auto" or _BOOLEANS.get(text.lower()):
+        return AUTO_HEDGE
+    if not re.match(r"[0-9.]", text):
+        raise ValueError(f"{text!r} is not a choice: write auto, none, or a duration like 50ms")
+    if seconds := parse_duration(text):
+        return seconds
+    raise ValueError("that would send every request twice: write auto, none, or a duration above zero")
+
+
+def read_retry_share(text: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,4}(?:\.[0-9]{1,4})?)\s*%|0", text)
+    if not match or float(match[1] or 0) > MOST_RETRY_PERCENT:
+        raise ValueError(f"{text!r} does not fit: write a percentage up to {MOST_RETRY_PERCENT}%, like 10%")
+    return float(match[1] or 0) / 100
+
+
+def read_failing_status(text: str) -> int:
+    if not re.fullmatch(r"[45][0-9][0-9]", text):
+        raise ValueError(f"{text!r} does not fit: list HTTP statuses from 400 to 599, like [502, 503]")
+    return int(text)
 
 
 def read_head_size(text: str) -> int:

@@ -7,14 +7,14 @@ import yaml
 
 from sidecar.core.durations import format_duration
 from sidecar.core.overload.admission import AUTO, NO_LIMIT
-from sidecar.core.routing.policy import Policy, StreamMode
+from sidecar.core.routing.policy import AUTO_HEDGE, NO_HEDGE, Policy, Retry, StreamMode
 from sidecar.core.routing.server_cap import PRESETS, ServerCap
 from sidecar.core.stats.status import Written
 
 CUSTOM_CAP = "custom"  # its literals may be secret, so they are not repeated
 
 _PLAIN = re.compile(
-    r"[0-9.]+(?:ms|[smhd])|[A-Za-z/](?:[-\w/.{}*?=&%+@~$(),;']|:(?! |$)| (?![ #]|$))*", re.ASCII
+    r"[0-9.]+(?:ms|[smhd%])|[A-Za-z/](?:[-\w/.{}*?=&%+@~$(),;']|:(?! |$)| (?![ #]|$))*", re.ASCII
 )
 _NOT_TEXT = ("null", "true", "false", "yes", "no", "on", "off", "y", "n")
 _PRESET_CAPS = {ServerCap.of(name, {}, {}): name for name in PRESETS}
@@ -33,11 +33,23 @@ def policy_keys(policy: Policy) -> dict[str, Written | None]:
         "inherit": policy.inherit,
         "idempotent": policy.idempotent,
         "propagate": policy.propagate,
+        "retry": _written_retry(policy.retry),
+        "hedge": written_hedge(policy.hedge_s),
         "detached": format_duration(policy.detached_s) if policy.detached_s else "none",
         "server_cap": _PRESET_CAPS.get(policy.server_cap, CUSTOM_CAP) if policy.server_cap else "none",
         "reveal_calls": policy.reveal_calls,
         "mode": policy.mode,
     }
+
+
+def _written_retry(retry: Retry | None) -> Written:
+    if retry is None or retry == Retry():
+        return retry is not None
+    return {"tries": retry.tries, "statuses": list(retry.statuses)}
+
+
+def written_hedge(hedge_s: float) -> str:
+    return {NO_HEDGE: "none", AUTO_HEDGE: "auto"}.get(hedge_s) or format_duration(hedge_s)
 
 
 def route_keys(policy: Policy) -> dict[str, Written | None]:

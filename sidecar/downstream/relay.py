@@ -15,7 +15,8 @@ from sidecar.core.lifecycle.exchange import ARRIVED, ENDED, LEFT, PRESENT, STREA
 from sidecar.core.lifecycle.outcome import caller_hung_up, caller_lost
 from sidecar.downstream.hold import MOST_HELD_BYTES, Hold
 from sidecar.upstream.attempt import CONNECTING, Attempt
-from sidecar.upstream.dispatch import AWAITS_CONTINUE, UNWANTED, UPLOADED, UPLOADING, Dispatcher
+from sidecar.upstream.dispatch import AWAITS_CONTINUE, UNWANTED, UPLOADED, UPLOADING
+from sidecar.upstream.retrier import Retrier
 
 MOST_READ_WHILE_QUEUED_BYTES: Final = 64 * 1024
 
@@ -25,7 +26,7 @@ PASSING: Final = 2
 PASSED: Final = 3
 
 
-class Relay(Dispatcher):
+class Relay(Retrier):
     reply: int = AWAITED
     _hold: Hold | None = None
     _held = b""
@@ -104,7 +105,8 @@ class Relay(Dispatcher):
         if self.has_body:
             self.update_backpressure(now)
 
-    def on_interim(self, status: int, now: float) -> None:
+    def on_interim(self, attempt: Attempt, status: int, now: float) -> None:
+        super().on_interim(attempt, status, now)
         if status == 100 and self.upload == AWAITS_CONTINUE:
             self.upload = UPLOADING
 

@@ -4,15 +4,18 @@ The connection is used again only if both messages ended exactly where they said
 """
 
 import sys
+from functools import partial
 from time import monotonic
 from typing import Final
 
 from sidecar.core.lifecycle.edits import AttemptEdits
+from sidecar.core.message.request import Head
 from sidecar.core.message.syntax import BadMessage, HeadTooLarge
 from sidecar.core.overload.place import Place
 from sidecar.downstream.hold import Hold
 from sidecar.downstream.relay import Relay
 from sidecar.http1.bodies import Body
+from sidecar.http1.layout import WholeHead
 from sidecar.http1.pool import ConnectionUser, Http1Connection
 from sidecar.http1.replies import parse_reply
 from sidecar.http1.reply_shape import ReplyShape
@@ -50,6 +53,7 @@ class Http1Attempt(ConnectionUser):
     _request_ended = False
     _reusable = True
     _takes_more = True
+    _reply_head = b""
 
     def __init__(
         self, relay: ReplyReceiver, place: Place, request: Http1Request, head_limit: int, our_tunnel: bool
@@ -97,6 +101,9 @@ class Http1Attempt(ConnectionUser):
 
     # The reply
 
+    def reply_head(self) -> Head:
+        return WholeHead(self._reply_head)
+
     def received(self, data: bytes, now: float) -> None:
         listener = self.listener  # by the time that it raises, this attempt may have been closed
         try:
@@ -125,7 +132,7 @@ class Http1Attempt(ConnectionUser):
             if head is None:
                 return
             shape, head, length = parse_reply(head, self._request.shape.traits)
-            self.tunnel = shape.tunnel
+            self.tunnel, self._reply_head = shape.tunnel, head
             self.got_head(shape.status, shape.open_ended, now)
             if not shape.interim:
                 self._begin_body(shape, head, length, data, now)
@@ -154,6 +161,7 @@ class Http1Attempt(ConnectionUser):
         return head, data
 
     def _release_head(self) -> None:
+        self.listener.on_interim(self, 0, monotonic())
         self._slow_head = SlowHead(self._connection.heads, self._request.shape.traits, self._head_limit)
         self.received(b"", monotonic())
 
@@ -171,13 +179,21 @@ class Http1Attempt(ConnectionUser):
             self._reusable, whole = self._reusable and not surplus, body.done
         if whole:
             self.got_end(now)
-        if self._relay is not None:
+        if self._relay is None:
+            return
+        if self.is_set_aside:
+            self.keep(partial(self._relay.pass_head, shape, head, length, data, whole), len(data), now)
+        else:
             self._relay.pass_head(shape, head, length, data, whole, now)
 
     def _pass_body(self, data: bytes, whole: bool, now: float) -> None:
         if whole:
             self.got_end(now)
-        if self._relay is not None:
+        if self._relay is None:
+            return
+        if self.is_set_aside:
+            self.keep(partial(self._relay.pass_body, data, whole), len(data), now)
+        else:
             self._relay.pass_body(data, whole, now)
 
     def ended(self, broken: bool) -> None:

@@ -95,6 +95,8 @@ class Http1Caller(Transport):
             else:
                 self._refuse_unread(Cause.BAD_REQUEST, str(fault), fault.status)
             return
+        if request.try_token:
+            request.came_from = self.client_end(False)
         tunnel = is_our_tunnel(request, self.port)
         if tunnel:
             self.port.note_tunnel(cluster)
@@ -201,6 +203,7 @@ class Http1Caller(Transport):
         if private is not None:
             private.close()
         self._private_pool = Http1Pool(connector, self.group.limits.caller_idle_s, inf)
+        self._private_pool.is_private = True
         return self._private_pool
 
     # Endings

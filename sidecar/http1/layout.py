@@ -9,8 +9,11 @@ few arrangements of them. Each is thought through once, and the result, its shap
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Final
+
+from sidecar.core.message.request import Head
 
 # In place of a body's length.
 UNSTATED: Final = -1
@@ -89,3 +92,19 @@ def add_line(parts: list[bytes], name: bytes, value: bytes) -> None:
     parts.append(name)
     parts.append(b": ")
     parts.append(value)
+
+
+class WholeHead(Head):
+    def __init__(self, head: bytes) -> None:
+        self._head = head
+        self._in_lower_case = head.lower()
+
+    def values(self, name: bytes) -> list[bytes]:
+        if name not in self._in_lower_case:  # which is far quicker than the search
+            return []
+        return [value.strip(b" \t") for value in _finder(name)(self._head)]
+
+
+@lru_cache(maxsize=256)
+def _finder(name: bytes) -> Callable[[bytes], list[bytes]]:
+    return re.compile(rb"\r\n(?i:%s):([^\r]*)" % re.escape(name)).findall

@@ -11,7 +11,7 @@ from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport
 from sidecar.upstream.attempt import Attempt
 from sidecar.upstream.connector import Connector
-from sidecar.upstream.pool import Dial, Pool
+from sidecar.upstream.pool import Dial, Pool, Unwanted
 
 SWEEP_EVERY_S: Final = 0.1
 
@@ -77,14 +77,22 @@ class Http1Pool(Pool):
         self._idle: dict[Http1Connection, None] = {}
         self._alarm = Alarm(self._sweep)
 
-    def take(self, now: float) -> Transport | None:
+    def take(self, unwanted: Unwanted | None, now: float) -> Transport | None:
         """The most recently used, so that the surplus of a burst grows stale and is closed."""
-        while self._idle:
-            connection = self._idle.popitem()[0]
+        while (connection := self._pop_idle(unwanted)) is not None:
             if now < connection.stale_at:
                 connection.written = False
                 return connection
             connection.drop()
+        return None
+
+    def _pop_idle(self, unwanted: Unwanted | None) -> Http1Connection | None:
+        if unwanted is None:
+            return self._idle.popitem()[0] if self._idle else None
+        for connection in reversed(self._idle):
+            if not unwanted.covers(connection):
+                del self._idle[connection]
+                return connection
         return None
 
     def open(self, sock: socket.socket, tls: TlsSession | None, permit: Permit, dial: Dial) -> Transport:

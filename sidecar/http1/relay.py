@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Final
 
 from sidecar.core.failure.causes import Cause
 from sidecar.core.failure.reply import Failure
-from sidecar.core.lifecycle.edits import revealed_call
 from sidecar.core.lifecycle.exchange import ENDED, Exchange
 from sidecar.core.message.syntax import BadMessage
 from sidecar.core.overload.place import Place
@@ -111,8 +110,8 @@ class Http1Relay(ReplyReceiver):
     def pass_head(
         self, shape: ReplyShape, head: bytes, length: int, body: bytes, whole: bool, now: float
     ) -> None:
-        if shape.status >= 500 and (member := revealed_call(self.exchange, shape.status)):
-            head += b"\r\nProxy-Status: " + member
+        if self.proxy_status:
+            head += b"\r\nProxy-Status: " + self.proxy_status
         self._reply_shape, self._reply_head = shape, head
         if shape.ends_by_close or self.upload == UNWANTED:
             self._keep_alive = False

@@ -10,7 +10,7 @@ from sidecar.core.message.paths import is_visible
 from sidecar.core.message.request import RPC_TYPES, Request
 from sidecar.core.message.syntax import TOKEN, BadMessage, other_protocol, remember
 from sidecar.http1.heads import NOT_HTTP, TOO_MANY_ZEROS, HeadReader
-from sidecar.http1.layout import add_line, remove_plain_lines, splitter
+from sidecar.http1.layout import WholeHead, add_line, remove_plain_lines, splitter
 from sidecar.http1.request_shape import RequestShape, request_shape
 
 _REQUEST_LINE: Final = re.compile(rb"(%s) ([!-~\x80-\xff]++) HTTP/1\.([0-9])(?![^\r\n])" % TOKEN)
@@ -30,7 +30,7 @@ def request_reader() -> HeadReader:
 class Http1Request(Request):
     """Its positions are those of values among the parts of its split head."""
 
-    _whole = b""  # those parts joined, if a header has been looked up
+    _whole: WholeHead | None = None  # those parts joined, if a header has been looked up
 
     def __init__(
         self, method: bytes, target: bytes, shape: RequestShape, length: int, parts: list[bytes]
@@ -48,11 +48,9 @@ class Http1Request(Request):
         return not (shape.keep_alive or self.length or shape.traits.upgrade or shape.traits.connect)
 
     def values(self, name: bytes) -> list[bytes]:
-        if not self._whole:
-            self._whole = b"".join(self._parts)
-        if name not in self._whole.lower():  # which is far quicker than the search
-            return []
-        return [value.strip(b" \t") for value in _finder(name)(self._whole)]
+        if self._whole is None:
+            self._whole = WholeHead(b"".join(self._parts))
+        return self._whole.values(name)
 
     def size(self) -> int:
         size = 0
@@ -83,11 +81,6 @@ class Http1Request(Request):
             parts.pop()
         end = len(self.method) + 1 + len(self.target)
         return head[:end] + edits.query + head[end:] if edits.query else head
-
-
-@lru_cache(maxsize=256)
-def _finder(name: bytes) -> Callable[[bytes], list[bytes]]:
-    return re.compile(rb"\r\n(?i:%s):([^\r]*)" % re.escape(name)).findall
 
 
 @lru_cache(maxsize=64)  # many clusters mark the same fields

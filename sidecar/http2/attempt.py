@@ -1,15 +1,17 @@
 """Writes one request on a stream to the upstream, and reads its reply."""
 
 import re
+from functools import partial
 from typing import Final
 
 from sidecar.core.lifecycle.edits import AttemptEdits
+from sidecar.core.message.request import Head
 from sidecar.core.message.syntax import ENDLESS_TYPE, BadMessage
 from sidecar.core.overload.place import Place
 from sidecar.downstream.relay import Relay
 from sidecar.http2.compression import Field
 from sidecar.http2.frames import CANCEL, GARBLED, LEFT_OUT, LOST, REFUSED_STREAM
-from sidecar.http2.heads import grpc_status_in, left_after, validate_reply, validate_trailers
+from sidecar.http2.heads import FieldList, grpc_status_in, left_after, validate_reply, validate_trailers
 from sidecar.http2.pool import Http2Connection
 from sidecar.http2.requests import Http2Request
 from sidecar.net.transport import Transport
@@ -41,6 +43,7 @@ class StreamReceiver(Relay):
 
 class Http2Attempt(Attempt):
     _left = -1  # of the reply's declared length
+    _reply_fields: list[Field] | None = None
 
     def __init__(self, relay: StreamReceiver, place: Place, request: Http2Request) -> None:
         super().__init__(relay, place)
@@ -79,6 +82,9 @@ class Http2Attempt(Attempt):
 
     # The reply
 
+    def reply_head(self) -> Head:
+        return FieldList(self._reply_fields or [])
+
     def got_fields(self, fields: list[Field], now: float) -> None:
         stream = self._stream
         # A head that nobody will read may be larger.
@@ -107,6 +113,7 @@ class Http2Attempt(Attempt):
             if self._relay is not None:
                 self._relay.pass_interim(fields, now)
             return
+        self._reply_fields = fields
         self.tunnel = method == b"CONNECT" and status < 300
         if not (self.tunnel or method == b"HEAD" or status == 204 or status == 304):
             self._left = left_after(layout.length(fields), 0, ended)
@@ -116,7 +123,11 @@ class Http2Attempt(Attempt):
         self.got_head(status, self.tunnel or endless, now)
         if ended:
             self.got_end(now)
-        if self._relay is not None:
+        if self._relay is None:
+            return
+        if self.is_set_aside:
+            self.keep(partial(self._relay.pass_head, fields, status, self._left, ended), 0, now)
+        else:
             self._relay.pass_head(fields, status, self._left, ended, now)
 
     def _take_body(self, data: bytes, trailers: list[Field] | None, now: float) -> None:
@@ -124,17 +135,19 @@ class Http2Attempt(Attempt):
         self._left = left_after(self._left, len(data), ended)
         if ended:
             self.got_end(now)
-        if self._relay is not None:
-            self._relay.pass_body(data, trailers, not self._left, ended, now)
-        else:
+        if self._relay is None:
             self._stream.acknowledge(0)
+        elif self.is_set_aside:
+            self.keep(partial(self._relay.pass_body, data, trailers, not self._left, ended), len(data), now)
+        else:
+            self._relay.pass_body(data, trailers, not self._left, ended, now)
 
     def got_reset(self, code: int, now: float) -> None:
         if self.state == REPLIED:  # it wants no more of the request
             self.made_progress(now)
         elif code == GARBLED:
             self.broke(Break.GARBLED, now, self._stream.connection.fault)
-        elif code in _BREAKS or self._relay is None:
+        elif code in _BREAKS or self._relay is None or self.is_set_aside:
             self.broke(_BREAKS.get(code, Break.RESET), now)
         else:
             self._relay.pass_reset(self, code, now)

@@ -104,6 +104,8 @@ class Http2Caller(Connection):
             self.count_waste(now)
             return
         request.edit(cluster.edits, self._peer.address)
+        if request.try_token:
+            request.came_from = self.client_end(False)
         exchange = open_exchange(cluster.info, request, False, began_at or now, now)
         relay = Http2Relay(self, stream, exchange, request, self._pool_for(cluster.connector))
         self.relays[relay] = None

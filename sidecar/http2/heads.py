@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from typing import Final
 
 from sidecar.core.message.dialects import read_grpc_status
+from sidecar.core.message.request import Head
 from sidecar.core.message.syntax import BadMessage, HeadTooLarge, remember
 from sidecar.http2.compression import Field
 
@@ -62,6 +63,15 @@ class FieldLayout:
         ):
             raise BadMessage("its content-length is not one plain number")
         return int(stated)
+
+
+class FieldList(Head):
+    def __init__(self, fields: list[Field]) -> None:
+        self._fields = fields
+
+    def values(self, name: bytes) -> list[bytes]:
+        names = (name, b":authority") if name == b"host" else (name,)
+        return [field[1] for field in self._fields if field[0] in names]
 
 
 _layouts: Final[dict[Hashable, FieldLayout]] = {}

@@ -17,7 +17,7 @@ from sidecar.net.alarm import Alarm
 from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport
 from sidecar.upstream.connector import Connector
-from sidecar.upstream.pool import Dial, Pool
+from sidecar.upstream.pool import Dial, Pool, Unwanted
 
 
 class Http2Connection(Connection):
@@ -97,9 +97,9 @@ class Http2Pool(Pool):
         self.head_limit = head_limit
         self.emit = emit
 
-    def take(self, now: float) -> Transport | None:
+    def take(self, unwanted: Unwanted | None, now: float) -> Transport | None:
         for connection in self.connections:
-            if connection.has_room:
+            if connection.has_room and (unwanted is None or not unwanted.covers(connection)):
                 return connection
         return None
 

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING
 
 from sidecar.core.failure.causes import Cause
 from sidecar.core.failure.reply import Failure
-from sidecar.core.lifecycle.edits import revealed_call
 from sidecar.core.lifecycle.exchange import TIMED_OUT, Exchange
 from sidecar.core.message.dialects import Dialect
 from sidecar.core.message.request import Fields
@@ -45,6 +44,7 @@ class Http2Relay(StreamReceiver):
         stream.user = self
 
     def new_attempt(self, place: Place) -> Attempt:
+        self._reset_code = -1
         return Http2Attempt(self, place, self._request)
 
     # The request
@@ -93,8 +93,9 @@ class Http2Relay(StreamReceiver):
         self.update_backpressure(now)
 
     def pass_head(self, fields: list[Field], status: int, length: int, ended: bool, now: float) -> None:
-        if status >= 500 and (member := revealed_call(self.exchange, status)):
-            fields.append((b"proxy-status", member, True))
+        if self.proxy_status:
+            fields.append((b"proxy-status", self.proxy_status, True))
+        self._reset_code = -1  # that was another try's
         self._reply_head, self._reply_ended, self._reply_is_sized = fields, ended, length >= 0
         self.reply_head_came(status, length, b"", ended, now)
         if ended or self.upload != UPLOADED:

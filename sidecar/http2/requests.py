@@ -7,7 +7,7 @@ from sidecar.core.lifecycle.edits import AttemptEdits, HeaderEdits, Positions, e
 from sidecar.core.message.request import RPC_TYPES, Request
 from sidecar.core.message.syntax import TOKEN, BadMessage, remember
 from sidecar.http2.compression import Field
-from sidecar.http2.heads import FieldLayout
+from sidecar.http2.heads import FieldLayout, FieldList
 
 _IS_VALID: Final = re.compile(rb"%s (?:/[!-~\x80-\xff]*|\*)" % TOKEN).fullmatch
 _REMOVED: Final[Field] = (b"", b"", False)
@@ -46,8 +46,7 @@ class Http2Request(Request):
             self.set_at(layout.scheme_at, b"https" if edits.secure else b"http")
 
     def values(self, name: bytes) -> list[bytes]:
-        names = (name, b":authority") if name == b"host" else (name,)
-        return [field[1] for field in self._fields if field[0] in names]
+        return FieldList(self._fields).values(name)
 
     def size(self) -> int:
         return sum([len(field[0]) + len(field[1]) for field in self._fields])

@@ -5,7 +5,9 @@ import errno
 import socket
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 from math import inf
 from time import monotonic
 
@@ -13,6 +15,7 @@ from aiohappyeyeballs import AddrInfoType, start_connection
 
 from sidecar.core.failure.causes import Cause
 from sidecar.core.network import Address, Upstream
+from sidecar.net.addresses import AddressHealth
 from sidecar.net.containers import refusal_hint
 from sidecar.net.listener import OUT_OF_RESOURCES
 from sidecar.net.source_address import LOCAL, SourceAddress, is_loopback
@@ -43,7 +46,8 @@ class DialError(Exception):
 class Resolver:
     """One lookup at a time for a name, so that a slow one cannot fill the threads that others need."""
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Address, health: AddressHealth) -> None:
+        self._health = health
         self._address = address = Address(
             _OTHER_NAMES_OF_LOOPBACK.get(address.host, address.host), address.port
         )
@@ -84,6 +88,7 @@ class Resolver:
         try:
             self._answer = await asyncio.get_running_loop().run_in_executor(_lookup_threads, look_up)
             self._stale_at = monotonic() + LOOKUP_LIFE_S
+            self._health.resolved(frozenset(map(_host_of, self._answer)))
         except OSError as error:
             self._answer = error.with_traceback(None)
 
@@ -93,15 +98,17 @@ class Dialer:
         self.upstream = upstream
         self._source = None if source == LOCAL else SourceAddress(source)
         address = upstream.endpoint.address
-        self._resolver = Resolver(address) if isinstance(address, Address) else None
+        self.health = AddressHealth()
+        self._resolver = Resolver(address, self.health) if isinstance(address, Address) else None
         self._refusal_hint = refusal_hint(address) if isinstance(address, Address) else ""
 
-    def dial_now(self) -> socket.socket | None:
+    def dial_now(self, avoided: frozenset[str]) -> socket.socket | None:
         """On this machine a connection is usually made within the call, and so needs no task."""
         endpoint = self.upstream.endpoint
         if self._resolver is None:
             return _connect_at_once(socket.AF_UNIX, str(endpoint.address), None)
-        for family, _, _, _, address in () if endpoint.secure else self._resolver.fresh_addresses():
+        addresses = () if endpoint.secure else self._resolver.fresh_addresses()
+        for family, _, _, _, address in _in_order(addresses, avoided):
             if not is_loopback(str(address[0])):
                 break
             if sock := _connect_at_once(family, address, self._source):
@@ -109,13 +116,13 @@ class Dialer:
                 return sock
         return None
 
-    async def dial(self, protocol: str) -> tuple[socket.socket, TlsSession | None]:
+    async def dial(self, protocol: str, avoided: frozenset[str]) -> tuple[socket.socket, TlsSession | None]:
         upstream = self.upstream
         address = upstream.endpoint.address
         try:
             if self._resolver is None:
                 return await _connect_unix(str(address)), None
-            sock = await _connect_tcp(self._resolver, self._source)
+            sock = await self._connect_tcp(self._resolver, avoided)
         except OSError as error:
             hint = "" if error.errno in (*OUT_OF_RESOURCES, errno.EADDRNOTAVAIL) else self._refusal_hint
             raise DialError(Cause.CONNECTION_REFUSED, error, hint) from None
@@ -131,6 +138,41 @@ class Dialer:
                 raise DialError(Cause.TLS_ERROR, error) from None
             raise
         return sock, tls
+
+    async def _connect_tcp(self, resolver: Resolver, avoided: frozenset[str]) -> socket.socket:
+        begun: list[tuple[str, socket.socket]] = []
+
+        def new_socket(address: AddrInfoType) -> socket.socket:
+            host = _host_of(address)
+            begun.append((host, _new_socket(address[0], self._source if is_loopback(host) else None)))
+            return begun[-1][1]
+
+        addresses = _in_order(await resolver.addresses(), avoided)
+        try:
+            sock = await start_connection(
+                addresses, happy_eyeballs_delay=NEXT_ADDRESS_AFTER_S, socket_factory=new_socket
+            )
+        except OSError:
+            resolver.doubt()
+            raise
+        for host, _ in takewhile(lambda each: each[1] is not sock, begun):  # they had a head start
+            self.health.failed(host, monotonic())
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return sock
+
+    def address_of(self, sock: socket.socket) -> str:
+        """Empty unless there was a choice."""
+        with suppress(OSError):
+            return str(sock.getpeername()[0]) if len(self.health.known) > 1 else ""
+        return ""
+
+
+def _host_of(address: AddrInfoType) -> str:
+    return str(address[4][0])
+
+
+def _in_order(addresses: Sequence[AddrInfoType], avoided: frozenset[str]) -> Sequence[AddrInfoType]:
+    return sorted(addresses, key=lambda address: _host_of(address) in avoided) if avoided else addresses
 
 
 def _new_socket(family: int, source: SourceAddress | None) -> socket.socket:
@@ -160,22 +202,6 @@ def _connect_at_once(
         return sock
     sock.close()
     return None
-
-
-async def _connect_tcp(resolver: Resolver, source: SourceAddress | None) -> socket.socket:
-    def new_socket(address: AddrInfoType) -> socket.socket:
-        return _new_socket(address[0], source if is_loopback(str(address[4][0])) else None)
-
-    addresses = await resolver.addresses()
-    try:
-        sock = await start_connection(
-            addresses, happy_eyeballs_delay=NEXT_ADDRESS_AFTER_S, socket_factory=new_socket
-        )
-    except OSError:
-        resolver.doubt()
-        raise
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return sock
 
 
 async def _connect_unix(path: str) -> socket.socket:

@@ -24,12 +24,14 @@ class ConnectListener:
 
 
 class PendingConnect:
-    def __init__(self, dialer: Dialer, alpn: str, permit: Permit, listener: ConnectListener) -> None:
+    def __init__(
+        self, dialer: Dialer, alpn: str, avoided: frozenset[str], permit: Permit, listener: ConnectListener
+    ) -> None:
         """The permit is released unless the listener is given a socket."""
         self._permit = permit
         self._listener: ConnectListener | None = listener
         self._on_loop = Permit(reactor.tasks)
-        self._task = asyncio.create_task(dialer.dial(alpn))
+        self._task = asyncio.create_task(dialer.dial(alpn, avoided))
         self._task.add_done_callback(self._done)
 
     def cancel(self) -> None:

@@ -62,7 +62,7 @@ class Transport:
             "reading",
             "blocked",
         ),
-        *("at_eof", "_broken", "_backlog", "_events", "_when_sent", "answered"),
+        *("at_eof", "_broken", "_backlog", "_events", "_when_sent", "answered", "address", "_client_end"),
     )
 
     def __init__(self, sock: socket.socket, tls: TlsSession | None = None) -> None:
@@ -77,6 +77,8 @@ class Transport:
         self.blocked = False  # the socket has not taken everything
         self.at_eof = False  # no more will come
         self.answered = False  # the peer has replied to a request on it
+        self.address = ""  # of an upstream whose name has several
+        self._client_end = ""
         self._broken = False
         self._backlog = b""
         self._when_sent: Callable[[], None] | None = None
@@ -103,6 +105,14 @@ class Transport:
     def crashed(self, error: Exception) -> None:
         """One of the above has raised. This must not."""
         raise NotImplementedError
+
+    def client_end(self, is_ours: bool) -> str:
+        """The address and port from which the connection was made. Without NAT, both ends agree on it."""
+        if not self._client_end:
+            with suppress(OSError):
+                end = self._socket.getsockname() if is_ours else self._socket.getpeername()
+                self._client_end = f"{end[0]} {end[1]}".removeprefix("::ffff:") if end else ""
+        return self._client_end
 
     # Reading
 

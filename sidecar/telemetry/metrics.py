@@ -66,6 +66,11 @@ _FAMILIES: list[_Family[RouteCounts]] = [
     _Family(
         _COUNTER, "ignored_headers", ("header",), "Malformed deadline headers.", lambda c: c.ignored_headers
     ),
+    _Family(_COUNTER, "retries", ("reason",), "Tries that followed a failed one.", lambda c: c.retries),
+    _Family(_COUNTER, "hedges", ("result",), "Tries that raced a slow one.", lambda c: c.hedges),
+    _Family(
+        _COUNTER, "retries_denied", ("reason",), "Retries and hedges not made.", lambda c: c.denied_retries
+    ),
     _Family(_GAUGE, "in_flight", (), "Requests being served.", lambda c: {(): c.in_flight}),
     _Family(_GAUGE, "watching", (), "Requests watched for a late reply.", lambda c: {(): c.watching}),
     _Family(

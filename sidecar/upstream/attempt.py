@@ -6,6 +6,7 @@
     CONNECTING ─► SENT ─► REPLYING ─► REPLIED ─► CLOSED      (any of these may be closed)
 """
 
+from collections.abc import Callable
 from enum import Enum, auto
 from math import inf
 from typing import Final
@@ -13,8 +14,10 @@ from typing import Final
 from sidecar.core.failure.causes import Cause
 from sidecar.core.lifecycle.edits import AttemptEdits
 from sidecar.core.message.dialects import is_inner_timeout
+from sidecar.core.message.request import Head
 from sidecar.core.overload.place import Place
 from sidecar.net.transport import Transport
+from sidecar.upstream.kept_reply import KeptReply
 from sidecar.upstream.pool import Waiter
 
 CONNECTING: Final = 0
@@ -48,8 +51,8 @@ class AttemptListener:
     def on_unreachable(self, attempt: "Attempt", cause: Cause, why: str, error: str) -> None:
         pass
 
-    def on_interim(self, status: int, now: float) -> None:
-        pass
+    def on_interim(self, attempt: "Attempt", status: int, now: float) -> None:
+        """An interim reply is to pass, or with the status 0, the beginning of a slow head."""
 
     def on_head(self, attempt: "Attempt", open_ended: bool, now: float) -> None:
         pass
@@ -77,6 +80,7 @@ class Attempt(Waiter):
     status_in_trailers = False
     tunnel = False
     budget_ends_at = inf  # as the upstream was told
+    kept: KeptReply | None = None  # if its reply was set aside. It is then sent no more of the request.
 
     def __init__(self, listener: AttemptListener, place: Place) -> None:
         self.listener = listener
@@ -90,6 +94,10 @@ class Attempt(Waiter):
         raise NotImplementedError
 
     def write_body(self, data: bytes, ended: bool) -> None:
+        raise NotImplementedError
+
+    def reply_head(self) -> Head:
+        """Once it is REPLYING."""
         raise NotImplementedError
 
     def half_close(self) -> bool:
@@ -119,7 +127,7 @@ class Attempt(Waiter):
         if self.transport is not None:
             self.transport.answered = True
         if status < 200 and not self.tunnel:
-            self.listener.on_interim(status, now)
+            self.listener.on_interim(self, status, now)
         else:
             self.state, self.status = REPLYING, status
             self.listener.on_head(self, open_ended, now)
@@ -137,6 +145,20 @@ class Attempt(Waiter):
             self.place.release()
         else:
             self.place.replied(self.status < 500 and self.grpc_status <= 0, now)
+
+    @property
+    def has_failed(self) -> bool:
+        """By its status, as far as its reply has come."""
+        return self.status >= 400 or self.grpc_status > 0
+
+    @property
+    def is_set_aside(self) -> bool:
+        return self.kept is not None and not self.kept.is_passed
+
+    def keep(self, delivery: Callable[[float], None], size: int, now: float) -> None:
+        """In place of passing on a piece of a reply that is set aside."""
+        if self.kept is not None and not self.kept.add(delivery, size):
+            self.broke(Break.OVERSIZED, now)
 
     def broke(self, kind: Break, now: float, why: str = "") -> None:
         self.listener.on_break(self, kind, why, now)
@@ -167,7 +189,9 @@ class Attempt(Waiter):
         return self.transport if self.dial is None else self.dial.connection
 
     def close(self, in_step: bool, request_open: bool, now: float) -> None:
-        state, self.state, self.listener = self.state, CLOSED, _NOBODY
+        state, self.state, self.listener, kept = self.state, CLOSED, _NOBODY, self.kept
+        if kept is not None:
+            kept.discard()
         if state in (SENT, REPLYING):
             self.place.abandoned(now)
         else:
@@ -175,4 +199,6 @@ class Attempt(Waiter):
         if self.dial is not None:
             self.dial.leave(self, now)
         elif state != CONNECTING and state != CLOSED:
+            if kept is not None:  # its connection has been idle since then
+                request_open, now = kept.request_open, kept.since_at
             self.release_connection(in_step, request_open, now)

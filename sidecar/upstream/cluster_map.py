@@ -4,17 +4,12 @@ import re
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from ipaddress import IPv6Address
 from typing import Final
 
-from sidecar.core.lifecycle.cluster_info import ClusterInfo
 from sidecar.core.message.syntax import BadMessage
 from sidecar.core.network import Address, Endpoint
-from sidecar.core.overload.admission import Admission
-from sidecar.core.stats.health import UpstreamHealth
 from sidecar.upstream.cluster import Cluster
-from sidecar.upstream.connector import Connector
 
 MOST_OTHER_HOSTS: Final = 1000
 LONGEST_NAME: Final = 254
@@ -46,7 +41,8 @@ class ClusterMap:
         self._found: dict[bytes, Cluster] = {}
         if previous is not None and previous.other.connector is other.connector:
             for endpoint, old in previous._others.items():
-                self._others[endpoint] = self._like_other(old.info, old.connector)
+                info = other.info.for_host(old.info.address, old.info)
+                self._others[endpoint] = Cluster(info, old.connector, listed=False)
 
     def by_origin(self, origin: bytes) -> Cluster:
         """For a request to `http://host:port` or `https://host:port`."""
@@ -89,14 +85,6 @@ class ClusterMap:
             if len(self._others) == MOST_OTHER_HOSTS:
                 self._others.popitem(last=False)[1].connector.close()
                 self._found.clear()
-            admission = Admission(self.other.info.admission.concurrency)
-            info = replace(
-                self.other.info, address=str(endpoint), health=UpstreamHealth(), admission=admission
-            )
+            info = self.other.info.for_host(str(endpoint))
             found = self._others[endpoint] = Cluster(info, self.other.connector.to(endpoint), listed=False)
         return found
-
-    def _like_other(self, old: ClusterInfo, connector: Connector) -> Cluster:
-        info = replace(self.other.info, address=old.address, health=old.health, admission=old.admission)
-        info.configure_admission(self.other.info.admission.concurrency)
-        return Cluster(info, connector, listed=False)

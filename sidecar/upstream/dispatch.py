@@ -1,9 +1,8 @@
 """Takes one request to its upstream: admit, wait for a place, attempt, and find a winner.
 
-- Only this decides what is next.
 - A request may have several attempts, one after another or at once. The first final head wins.
 - It ends by one of two exits, `finish` and `end_with`. Then it has no attempts, and none refers to it.
-- A subclass is the caller's side of the request.
+- Its subclasses add retries and hedges, and then the caller's side of the request.
 """
 
 from time import monotonic
@@ -12,8 +11,8 @@ from typing import Final
 from sidecar.core.failure.causes import Cause
 from sidecar.core.failure.reply import Failure
 from sidecar.core.lifecycle.admit import admit
-from sidecar.core.lifecycle.edits import AttemptEdits
-from sidecar.core.lifecycle.exchange import ARRIVED, ENDED, PRESENT, STREAMING, Exchange
+from sidecar.core.lifecycle.edits import AttemptEdits, added_proxy_status
+from sidecar.core.lifecycle.exchange import ENDED, PRESENT, STREAMING, Exchange
 from sidecar.core.lifecycle.late import LateOutcome
 from sidecar.core.lifecycle.outcome import Outcome, expire, fail, finish
 from sidecar.core.overload.place import Place
@@ -45,7 +44,9 @@ class Dispatcher(QueueWaiter):
     _replay: ReplayBuffer | None = None
     _resends = 0
     queued_for: Place | None = None
-    _reuse = True  # for when its turn comes
+    reuse = True  # for an attempt that starts later
+    tried: list[Transport] | None = None  # the connections that a later attempt keeps away from
+    proxy_status = b""  # the member that the winner's head gains
 
     def __init__(self, exchange: Exchange, pool: Pool, alarm: Alarm) -> None:
         """The owner of the alarm calls `expire_due` when it rings."""
@@ -73,11 +74,14 @@ class Dispatcher(QueueWaiter):
 
     def admit(self, has_body: bool, now: float) -> bool:
         """Return False if that has ended it."""
+        exchange = self.exchange
         if has_body:
             self.has_body = True
-            self.upload = AWAITS_CONTINUE if self.exchange.request.expects_continue else UPLOADING
-            self._replay = ReplayBuffer()
-        refusal = admit(self.exchange, has_body, now)
+            self.upload = AWAITS_CONTINUE if exchange.request.expects_continue else UPLOADING
+            self._replay = ReplayBuffer(
+                exchange.cluster.registries.large_replays if exchange.policy.repeats else None
+            )
+        refusal = admit(exchange, has_body, now)
         if refusal is not None:
             self.end_with(refusal, now)
         return refusal is None
@@ -86,7 +90,7 @@ class Dispatcher(QueueWaiter):
         """`reuse`: it may go on a connection that is already open."""
         if self.exchange.phase == ENDED or self._is_out_of_time(now):
             return
-        place = self._new_place(now)
+        place = self.new_place(now)
         if place.admission.may_go_at_once(place, now) or self.exchange.policy.observe:
             self._attempt_at(place, reuse, now)
         else:
@@ -94,17 +98,25 @@ class Dispatcher(QueueWaiter):
 
     def add_attempt(self, reuse: bool, now: float) -> None:
         """A request that has had its turn does not wait for another."""
-        self._attempt_at(self._new_place(now), reuse, now)
+        self._attempt_at(self.new_place(now), reuse, now)
 
-    def _new_place(self, now: float) -> Place:
+    def new_place(self, now: float) -> Place:
         exchange = self.exchange
         cluster = exchange.cluster
         return Place(cluster.admission, cluster.load_of(exchange.route), exchange.deadline.budget_s(now))
 
     def _attempt_at(self, place: Place, reuse: bool, now: float) -> None:
+        self.find_connection(self.make_attempt(place, now), reuse, now)
+
+    def make_attempt(self, place: Place, now: float) -> Attempt:
         place.take(now)
         attempt = self.new_attempt(place)
+        attempt.tried = self.tried
+        self.exchange.tries += 1
         self.attempts.append(attempt)
+        return attempt
+
+    def find_connection(self, attempt: Attempt, reuse: bool, now: float) -> None:
         self.pool.acquire(attempt, reuse, now)
         if attempt.state == CONNECTING:
             self.watch_deadline()
@@ -112,7 +124,7 @@ class Dispatcher(QueueWaiter):
 
     def send_body(self, data: bytes) -> None:
         for attempt in self.attempts:
-            if attempt.state != CONNECTING:
+            if attempt.state != CONNECTING and attempt.kept is None:
                 attempt.write_body(data, self.upload == UPLOADED)
         if self._replay is not None:
             self._replay.add(data)
@@ -125,14 +137,23 @@ class Dispatcher(QueueWaiter):
         for attempt in self.attempts:
             if attempt.state == CONNECTING:
                 return
-        if self.exchange.phase != ARRIVED:
+        if self.attempts:  # otherwise one is yet to start
             replay.trim()
+
+    @property
+    def can_replay(self) -> bool:
+        return not self.has_body or (self._replay is not None and self._replay.is_whole)
+
+    def _discard_replay(self) -> None:
+        if self._replay is not None:
+            self._replay.discard()
+            self._replay = None
 
     # The queue
 
     def _join_queue(self, place: Place, reuse: bool, now: float) -> None:
         exchange, gate = self.exchange, gate_of(self.exchange.cluster)
-        self.queued_for, self._reuse, place.waiter = place, reuse, self
+        self.queued_for, self.reuse, place.waiter = place, reuse, self
         place.size = exchange.request.size() + (0 if self._replay is None else self._replay.size)
         place.admission.wait(place, exchange.deadline.ends_at)
         exchange.joined_queue(place.shed_at, now)
@@ -152,7 +173,7 @@ class Dispatcher(QueueWaiter):
         if now >= self.exchange.deadline.ends_at:
             self.on_shed("", now)
         else:
-            self._attempt_at(self._leave_queue(now), self._reuse, now)
+            self._attempt_at(self._leave_queue(now), self.reuse, now)
 
     def on_shed(self, why: str, now: float) -> None:
         exchange = self.exchange
@@ -182,13 +203,17 @@ class Dispatcher(QueueWaiter):
         now = monotonic()
         self._close(attempt, now)
         if not self.attempts:
-            self.fail(cause, now, why, error)
+            self.all_failed(cause, True, why, error, now)
 
     def on_head(self, attempt: Attempt, open_ended: bool, now: float) -> None:
-        self.winner, self._replay = attempt, None
+        self.winner = attempt
+        self._discard_replay()
         if len(self.attempts) > 1:
-            for loser in [other for other in self.attempts if other is not attempt]:
-                self._close(loser, now)
+            self.close_others(attempt, now)
+        if attempt.has_failed:
+            self.proxy_status = added_proxy_status(
+                self.exchange, attempt.reply_head(), attempt.status, attempt.grpc_status, now
+            )
         self.exchange.reply_began(open_ended, now)
         if open_ended or self.exchange.phase == STREAMING:
             attempt.give_up_place(now)
@@ -205,30 +230,34 @@ class Dispatcher(QueueWaiter):
         if kind is not Break.OVERSIZED or len(self.attempts) > 1:  # or a watch may yet read it
             self._close(attempt, now)
             if self.attempts:
-                self._wait_for_others(now)
+                self.wait_for_others(now)
                 return
         if kind in (Break.GARBLED, Break.OVERSIZED):
             self.fail(Cause.BAD_RESPONSE, now, why)
         elif kind is Break.RESET:
             # A server that gives up at its budget is a timeout. Our limit is near, and names the cause.
             if not self._budget_is_spent(attempt, now):
-                self.fail(Cause.CONNECTION_LOST, now, why)
-        elif self._may_resend(attempt, kind, not_processed, now):
+                self.all_failed(Cause.CONNECTION_LOST, False, why, "", now)
+        elif self.may_resend(attempt, kind, not_processed, now):
             self._resends += 1
             self.add_attempt(kind in (Break.REFUSED, Break.LEFT_OUT), now)
         elif not_processed and kind is not Break.UNSENT:
-            self.fail(Cause.CONNECTION_REFUSED, now, "it refused the stream")
+            self.all_failed(Cause.CONNECTION_REFUSED, True, "it refused the stream", "", now)
         else:
-            self.fail(Cause.CONNECTION_LOST, now)
+            self.all_failed(Cause.CONNECTION_LOST, not_processed, "", "", now)
 
-    def _wait_for_others(self, now: float) -> None:
+    def all_failed(self, cause: Cause, not_sent: bool, why: str, error: str, now: float) -> None:
+        """No attempt is left. `not_sent` speaks of the last."""
+        self.fail(cause, now, why, error)
+
+    def wait_for_others(self, now: float) -> None:
         if all(attempt.state == CONNECTING for attempt in self.attempts):
             self.exchange.dialing(now)
             self.watch_deadline()
 
-    def _may_resend(self, attempt: Attempt, kind: Break, not_processed: bool, now: float) -> bool:
+    def may_resend(self, attempt: Attempt, kind: Break, not_processed: bool, now: float) -> bool:
         exchange = self.exchange
-        if attempt.heard or (self._replay is not None and not self._replay.is_whole):
+        if attempt.heard or not self.can_replay:
             return False
         if exchange.caller != PRESENT or now >= exchange.deadline.ends_at:
             return False
@@ -241,6 +270,10 @@ class Dispatcher(QueueWaiter):
         """And still stands for our limit, which an endless reply or a parent's answer may have lifted."""
         last_at = self.exchange.deadline.ends_at - self.exchange.policy.margin_s
         return now + TIMER_SLACK_S >= max(attempt.budget_ends_at, last_at)
+
+    def close_others(self, attempt: Attempt, now: float) -> None:
+        for loser in [other for other in self.attempts if other is not attempt]:
+            self._close(loser, now)
 
     def _close(self, attempt: Attempt, now: float) -> None:
         self.attempts.remove(attempt)
@@ -295,6 +328,7 @@ class Dispatcher(QueueWaiter):
         if self.queued_for is not None:
             self.queued_for.admission.queue.remove(self.queued_for)
             self._leave_queue(now)
+        self._discard_replay()
         cause = outcome.failure.cause
         for attempt in self.attempts:
             if cause is not Cause.SLOW_CALLER and (cause.is_timeout or now >= self.exchange.deadline.ends_at):

@@ -8,6 +8,7 @@ from time import monotonic
 
 from sidecar.core.failure.causes import Cause
 from sidecar.core.permits import Permit
+from sidecar.net.addresses import NONE, AddressHealth
 from sidecar.net.dial import Dialer
 from sidecar.net.pending_connect import ConnectListener, PendingConnect
 from sidecar.net.tls import TlsSession
@@ -19,6 +20,7 @@ class Waiter:
     """It hears of one of the first three, unless it leaves its `dial`."""
 
     dial: "Dial | None" = None
+    tried: list[Transport] | None = None  # by its request, so it wants none of these
 
     def connected(self, connection: Transport, now: float) -> None:
         raise NotImplementedError
@@ -33,9 +35,20 @@ class Waiter:
         raise NotImplementedError
 
 
+class Unwanted:
+    def __init__(self, connections: list[Transport], addresses: frozenset[str]) -> None:
+        self._connections = connections
+        self.addresses = addresses
+
+    def covers(self, connection: Transport) -> bool:
+        return connection in self._connections or connection.address in self.addresses
+
+
 class Pool(Evictor):
     def __init__(self, dialer: Dialer, quota: ConnectionQuota, alpn: str, multiplexed: bool) -> None:
         self.dialer = dialer
+        self.health: AddressHealth = dialer.health
+        self.is_private = False  # its connection has been authenticated, so no other will do
         self.quota = quota
         self.alpn = alpn
         self.multiplexed = multiplexed
@@ -44,7 +57,7 @@ class Pool(Evictor):
 
     # What a protocol does
 
-    def take(self, now: float) -> Transport | None:
+    def take(self, unwanted: Unwanted | None, now: float) -> Transport | None:
         """An open connection that can take a request."""
         raise NotImplementedError
 
@@ -65,12 +78,19 @@ class Pool(Evictor):
     # For every protocol
 
     def acquire(self, waiter: Waiter, reuse: bool, now: float) -> None:
-        connection = self.take(now) if reuse else None
+        connection = self.take(self._unwanted_by(waiter, now), now) if reuse else None
         if connection is not None:
             waiter.connected(connection, now)
         else:
             waiter.dialing(now)
             self.join_dial([waiter], now)
+
+    def _unwanted_by(self, waiter: Waiter, now: float) -> Unwanted | None:
+        health = self.health
+        if waiter.tried is None and now >= health.avoids_until_at:
+            return None
+        tried = waiter.tried or []
+        return Unwanted(tried, health.to_avoid([connection.address for connection in tried], now))
 
     def count_connection(self, change: int) -> None:
         """One has opened or closed."""
@@ -81,8 +101,11 @@ class Pool(Evictor):
             self.quota.pools[self] = None
 
     def join_dial(self, waiters: list[Waiter], now: float) -> None:
-        under_way = self.shared_dial
-        dial = under_way or Dial(self, now)
+        under_way, unwanted = self.shared_dial, self._unwanted_by(waiters[0], now)
+        avoided = NONE if unwanted is None else unwanted.addresses
+        if under_way is not None and not avoided.issubset(under_way.avoided):
+            under_way = None
+        dial = under_way or Dial(self, avoided, now)
         for waiter in waiters:
             waiter.dial = dial
             dial.waiters[waiter] = None
@@ -93,7 +116,8 @@ class Pool(Evictor):
 class Dial(ConnectListener):
     """A connection being opened. It lasts while someone waits for it, and no longer than `connect`."""
 
-    def __init__(self, pool: Pool, now: float) -> None:
+    def __init__(self, pool: Pool, avoided: frozenset[str], now: float) -> None:
+        self.avoided = avoided  # the addresses that are tried last
         self.waiters: dict[Waiter, None] = {}
         self.connection: Transport | None = None
         self._pool = pool
@@ -107,10 +131,10 @@ class Dial(ConnectListener):
         self._permit = permit = pool.quota.acquire()
         if permit is None:
             self.fail(Cause.OVERLOADED, "too many connections are open")
-        elif sock := pool.dialer.dial_now():
+        elif sock := pool.dialer.dial_now(self.avoided):
             self.connected(sock, None)
         else:
-            self._pending = PendingConnect(pool.dialer, pool.alpn, permit, self)
+            self._pending = PendingConnect(pool.dialer, pool.alpn, self.avoided, permit, self)
 
     def leave(self, waiter: Waiter, now: float) -> None:
         del self.waiters[waiter]
@@ -131,6 +155,7 @@ class Dial(ConnectListener):
     def connected(self, sock: socket.socket, tls: TlsSession | None) -> None:
         assert self._permit is not None
         self.connection = self._pool.open(sock, tls, self._permit, self)
+        self.connection.address = self._pool.dialer.address_of(sock)
         self._pool.count_connection(1)
         if not self._pool.multiplexed:
             self.ready()

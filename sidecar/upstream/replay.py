@@ -2,13 +2,21 @@
 
 from typing import Final
 
+from sidecar.core.permits import Permit, Usage
+
 MOST_REPLAYED_BYTES: Final = 64 * 1024
+# On a route that has retries or hedges, so many bodies at once may be this large.
+MOST_LARGE_REPLAYS: Final = 32
+LARGE_REPLAY_BYTES: Final = 1024 * 1024
 
 
 class ReplayBuffer:
     """Until the first attempt is sent it holds all that has come, which backpressure bounds."""
 
-    def __init__(self) -> None:
+    def __init__(self, large_replays: Usage | None) -> None:
+        """With `large_replays`, it may become one of those."""
+        self._large_replays = large_replays
+        self._permit: Permit | None = None
         self.is_whole = True
         self._first = b""  # most bodies come in one piece, which is then never copied
         self._rest: bytearray | None = None
@@ -32,5 +40,15 @@ class ReplayBuffer:
 
     def trim(self) -> None:
         """No attempt is waiting for it."""
-        if self.size > MOST_REPLAYED_BYTES:
-            self.is_whole, self._first, self._rest = False, b"", None
+        size, usage = self.size, self._large_replays
+        if size <= MOST_REPLAYED_BYTES:
+            return
+        if self._permit is None and usage is not None and usage.taken < MOST_LARGE_REPLAYS:
+            self._permit = Permit(usage)
+        if self._permit is None or size > LARGE_REPLAY_BYTES:
+            self.discard()
+
+    def discard(self) -> None:
+        self.is_whole, self._first, self._rest = False, b"", None
+        if self._permit is not None:
+            self._permit.release()

@@ -41,6 +41,7 @@ def test_a_504_says_everything_and_leaks_nothing(start, service):
         "upstream_state": "unknown",
         "outcome": "unknown",
         "retry_safe": True,
+        "tries": 1,
     }
     assert int(upstream.request["X-Deadline-Ms"]) <= 290
     assert sidecar.event("timeout", request_id="id-1", cause="response_timeout")["address"] == service.url

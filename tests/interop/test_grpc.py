@@ -56,7 +56,12 @@ class Server(grpc.GenericRpcHandler):
             context.set_trailing_metadata([("x-trailing-bin", metadata["x-trailing-bin"])])
         if order.get("gzip"):
             context.set_compression(grpc.Compression.Gzip)
+        if len(self.budgets_s) <= len(order.get("at first", [])):
+            order = order["at first"][len(self.budgets_s) - 1]
         time.sleep(order.get("sleep", 0))
+        if "unavailable" in order:
+            context.set_trailing_metadata([("grpc-retry-pushback-ms", order["unavailable"])])
+            context.abort(StatusCode.UNAVAILABLE, "not now")
         if "fail" in order:
             context.abort(StatusCode.UNKNOWN, order["fail"])
         return b"\0" * order.get("size", 0)
@@ -231,3 +236,20 @@ def test_a_client_that_leaves_at_its_deadline_is_a_timeout_and_keeps_its_connect
     assert sidecar.metric("timeouts_total", cause="response_timeout") == sidecar.metric("watching") > 1080
     assert sidecar.metric("requests_total", code="400") == len(sidecar.events("goaway")) == 0
     wedged.close()
+
+
+def test_a_unary_call_is_retried_after_its_pushback_and_then_hedged(start, serve, connect):
+    server = serve()
+    sidecar = start("retry: true\nhedge: 500ms\nroutes: {/t.S/Unary: {idempotent: true}}", server.url)
+    message = order(size=3, **{"at first": [{"unavailable": "300"}, {"sleep": 3}]})
+    assert connect(sidecar.port).unary_unary("/t.S/Unary")(message, timeout=20) == b"\0" * 3
+    first_s, second_s, third_s = server.budgets_s
+    assert third_s + 0.4 < second_s < first_s - 0.2
+    assert (sidecar.metric("retries_total"), sidecar.metric("hedges_total", result="won")) == (1, 1)
+
+
+def test_the_servers_own_status_passes_when_it_asks_for_no_retry(start, serve, connect):
+    server = serve()
+    call = connect(start("retry: true\nidempotent: true", server.url).port).unary_unary("/t.S/Unary")
+    assert failure_of(lambda: call(order(unavailable="-1"))) == (StatusCode.UNAVAILABLE, "not now")
+    assert len(server.budgets_s) == 1

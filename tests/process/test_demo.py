@@ -27,7 +27,7 @@ def test_the_lines_that_the_demo_prints_do_what_it_says(launch):
     program("curl")
     demo = launch("demo", *ANY_PORTS)
     eventually(lambda: "Ctrl-C" in "".join(demo.text))
-    fast, shortened, slow, chain, stuck, events, overload, counts = (
+    fast, shortened, slow, chain, stuck, events, flaky, overload, counts = (
         subprocess.run(
             line, shell=True, capture_output=True, text=True, check=True, env=environment(no_proxy="*")
         ).stdout
@@ -46,6 +46,7 @@ def test_the_lines_that_the_demo_prints_do_what_it_says(launch):
     assert re.findall(r"Proxy-Status: (\w+)", stuck) == ["inventory", "orders", "demo"]
     demo.event("late_reply", service="inventory", request_id=problem["request_id"])
     assert "event 4 of 4" in events
+    assert re.findall(r"Try (\d)", flaky) == ["3", "1"]
     unguarded, guarded = (list(map(int, re.findall(r"\d+", line))) for line in overload.splitlines()[1:])
     assert sum(unguarded) == sum(guarded) == 800
     assert guarded[0] > 2 * unguarded[0]

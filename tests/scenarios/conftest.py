@@ -15,6 +15,18 @@ class Scene:
         self.caller = self.new_caller()
         return self
 
+    def begin_calling(self, keys, url=None, name="far", **options):
+        """The caller is a service, and calls the dependency `name`, which has these keys."""
+        dependency = f"{name}: {{upstream: '{url or self.upstream.url}', listen: 0, {keys}}}"
+        self.begin(f"outbound: {{listen: 0, dependencies: {{{dependency}}}}}", **options)
+        self.caller = self.new_caller(self.sidecar.ports[name])
+        return self
+
+    def counts(self, metric):
+        """By its `reason` or its `result`."""
+        samples = [each for each in self.sidecar.samples() if each.name == f"sidecar_{metric}_total"]
+        return {each.labels.get("reason") or each.labels["result"]: each.value for each in samples}
+
     def new_caller(self, *address, authority=None, **source):
         return CALLERS[self.protocol](lambda: self.sidecar.connect(*address, **source), authority)
 

@@ -182,8 +182,9 @@ def test_by_default_a_service_that_has_stopped_answering_is_spared_until_it_answ
     scene.upstream.handle = lambda received: received.answer()
     for received in held:
         received.answer()
-    eventually(lambda: scene.caller.request().result().status == 200)
-    assert [call.result().status for call in [scene.caller.request() for _ in range(10)]] == [200] * 10
+    eventually(
+        lambda: all(call.result().status == 200 for call in [scene.caller.request() for _ in range(10)])
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))

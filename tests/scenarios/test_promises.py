@@ -72,9 +72,11 @@ class Script:
             getattr(received, action)()
 
 
-@pytest.mark.parametrize(("seed", "side"), list(enumerate(["inbound", "outbound"] * 2)))
+@pytest.mark.parametrize(("seed", "side"), list(enumerate(["inbound", "outbound"] * 3)))
 def test_the_three_promises(scene, seed, side):
+    repeats = seed >= 4
     keys = f"timeout: {LIMIT_MS}ms, connect: {CONNECT_MS}ms, grace: 50ms"
+    keys += ", retry: true, hedge: 15ms, retry_budget: 300%" * repeats
     if side == "inbound":
         sidecar = scene.begin(keys.replace(", ", "\n")).sidecar
     else:
@@ -112,6 +114,6 @@ def test_the_three_promises(scene, seed, side):
             assert (reply.status, reply.body, line) == (200, body_of(name), {})
         else:
             assert line, f"{name} failed, and the log does not say so"
-        assert script.seen[name] <= (1 if method == "POST" else 2), name
+        assert script.seen[name] <= (1 if method == "POST" else 2 + repeats), name
     endings = {reply.status if reply.whole else "cut" for _, _, reply in results}
     assert endings >= {200, 502, 504, "cut"}

@@ -46,5 +46,5 @@ def make_port(info, dial_now):
     """Its connections to the upstream come from `dial_now`."""
     upstream = Upstream(endpoint=Endpoint(Address("127.0.0.1", 1)))
     connector = Connector(upstream, ConnectionQuota(100, info.registries.watches), 60.0)
-    connector.dialer.dial_now = dial_now
+    connector.dialer.dial_now = lambda avoided: dial_now()
     return Port(ListenerGroup(Limits(), 100), Cluster(info, connector))

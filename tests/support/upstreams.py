@@ -17,6 +17,7 @@ class Received:
     def __init__(self, wire, line, fields):
         self.wire, self.line, self.fields = wire, line, fields
         self.body, self.ended = b"", threading.Event()
+        self.cancelled = threading.Event()  # its stream was reset or, in HTTP/1.1, its connection has ended
 
     def read_body(self):
         assert self.ended.wait(PATIENCE_S), "the request never ended"
@@ -70,6 +71,17 @@ class _Http2Received(Received):
         self._connection.send(frames.data_frames(self._stream, data, end))
         return self
 
+    def grpc_error(self, code, fields=()):
+        """A reply of trailers alone."""
+        head = {
+            ":status": "200",
+            "content-type": "application/grpc",
+            "grpc-status": str(code),
+            **dict(fields),
+        }
+        with self._connection.lock:
+            self._connection.send(self._connection.peer.encoded(self._stream, head, True))
+
     def reset_stream(self, code):
         self._connection.send(frames.frame(frames.RST, 0, self._stream, words(code)))
 
@@ -99,6 +111,7 @@ def _serve_http1(wire, handle):
         pairs = (line.partition(":") for line in head.lines[1:])
         fields = {name.lower(): value.strip() for name, _, value in pairs}
         received = _Http1Received(wire, head.lines[0].removesuffix(" HTTP/1.1"), fields)
+        wire.cancelled = received.cancelled
         handle(received)
         received.body = wire.read_body(head).body
         received.ended.set()
@@ -117,20 +130,23 @@ def _serve_http2(wire, handle):
             received.body += got.payload if got.kind == frames.DATA else b""
             if got.ends:
                 received.ended.set()
+            if got.kind == frames.RST:
+                received.cancelled.set()
 
 
 class Upstream:
     """Each request goes to `handle`, on its connection's thread. By default it waits there for `take`."""
 
-    def __init__(self, protocol, host="127.0.0.1"):
+    def __init__(self, protocol, host="127.0.0.1", port=0):
         self._inbox, self._wires, self._restarting = queue.SimpleQueue(), [], threading.Lock()
         self._serve = {"http1": _serve_http1, "http2": _serve_http2}[protocol]
         self.handle = self._inbox.put
         # It keeps the port while nothing listens, so that no other test can take it.
         self._placeholder = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
         self._placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self._placeholder.bind((host, 0))
+        self._placeholder.bind((host, port))
         self._address = self._placeholder.getsockname()[:2]
+        self.port = self._address[1]
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._address[1]}"
         self.listen()
 
@@ -161,8 +177,12 @@ class Upstream:
             in_background(self._serve_until_closed, wire)
 
     def _serve_until_closed(self, wire):
-        with wire.sock:
-            self._serve(wire, lambda received: self.handle(received))
+        wire.cancelled = threading.Event()
+        try:
+            with wire.sock:
+                self._serve(wire, lambda received: self.handle(received))
+        finally:
+            wire.cancelled.set()
 
     def take(self):
         return self._inbox.get(timeout=PATIENCE_S)

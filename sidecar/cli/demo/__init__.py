@@ -44,6 +44,9 @@ In another terminal, try:
   # Events go on past the limit, because the stream keeps moving.
   curl -N {proxy}/events
 
+  # The first try fails and the second is slow, so a retry and a hedge follow. A POST is not repeated.
+  curl {proxy}/flaky --next -X POST {proxy}/flaky
+
   # A service is sent twice what it can do, with and without the sidecar's protection. It takes 7 s.
   curl -N {proxy}/overload
 

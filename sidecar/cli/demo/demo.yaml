@@ -8,6 +8,10 @@ routes:
   GET /events: 500ms
   GET /chain: 2s
   GET /chain/stuck: 2s
+  /flaky:
+    timeout: 2s
+    retry: true
+    hedge: 200ms
   GET /work: 500ms
   GET /overload:
     stream: 1m

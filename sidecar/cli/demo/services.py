@@ -43,6 +43,7 @@ class Service:
         self.proxy = ""  # its sidecar's outbound port, once that is open
         self.surged: dict[str, str] = {}  # the URLs that /overload sends to, by title
         self._workers = asyncio.Semaphore(surge.WORKERS)
+        self._last_flaky, self._tries = "", 0  # a request's id, and how often it has come
         self._dependency = dependency
         self._client = client
 
@@ -53,6 +54,7 @@ class Service:
         handlers |= {"/work": self._work, "/overload": self._overload}
         handlers["/chain/stuck"] = self._chain if self._dependency else _slow
         app.add_routes(web.get(path, handler) for path, handler in handlers.items())
+        app.router.add_route("*", "/flaky", self._flaky)
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -62,6 +64,13 @@ class Service:
         async with self._workers:
             await asyncio.sleep(surge.WORK_S)
         return web.Response(text="Done.\n")
+
+    async def _flaky(self, request: web.Request) -> web.Response:
+        request_id = request.headers["X-Request-Id"]
+        tries = self._tries = self._tries + 1 if request_id == self._last_flaky else 1
+        self._last_flaky = request_id
+        await asyncio.sleep(SLOW_S if tries == 2 else 0)
+        return web.Response(status=503 if tries == 1 else 200, text=f"Try {tries} was {_budget(request)}.\n")
 
     async def _overload(self, request: web.Request) -> web.StreamResponse:
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})

@@ -9,7 +9,17 @@ MOST_CALLS: Final = 32
 
 
 class Call:
-    __slots__ = ("upstream", "route", "parent_id", "began_at", "ended_at", "result", "timed_out", "deadline")
+    __slots__ = (
+        "upstream",
+        "route",
+        "parent_id",
+        "began_at",
+        "ended_at",
+        "result",
+        "timed_out",
+        "gave_up",
+        "deadline",
+    )
 
     def __init__(self, upstream: str, route: str, parent_id: bytes, began_at: float) -> None:
         self.upstream = upstream
@@ -19,6 +29,7 @@ class Call:
         self.ended_at = 0.0
         self.result: int | str = "running"  # then its status, or the cause of its failure
         self.timed_out = False  # here, or at the dependency's own limit
+        self.gave_up = False  # it has been retried as far as it should be
         self.deadline: Deadline | None = None  # while its parent binds it
 
     def end(self, result: int | str, timed_out: bool, now: float) -> None:

@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Final
 
-from sidecar.core.message.dialects import GRPC_DEADLINE_EXCEEDED
+from sidecar.core.message.dialects import GRPC_DEADLINE_EXCEEDED, GRPC_UNAVAILABLE
 
 
 class Cause(Enum):
@@ -60,4 +60,4 @@ def rpc_code(cause: Cause, status: int) -> tuple[int, str, int]:
         return 1, "canceled", 499
     if cause in (Cause.BAD_RESPONSE, Cause.INTERNAL_ERROR):
         return 13, "internal", 500
-    return 14, "unavailable", status  # 502 if it was sent, since balancers repeat a 503
+    return GRPC_UNAVAILABLE, "unavailable", status  # 502 if it was sent, since balancers repeat a 503

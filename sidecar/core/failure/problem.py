@@ -18,5 +18,6 @@ class Problem(Struct, kw_only=True, omit_defaults=True):
     upstream_state: str
     outcome: str
     retry_safe: bool
+    tries: int
     queued_ms: int | None = None  # only if it was shed
     calls: list[dict[str, object]] | None = None  # only with `reveal_calls`

@@ -3,9 +3,8 @@
 It holds configured names only: no address, no query and no header value but the request's id.
 """
 
-import re
 import traceback
-from functools import cache, lru_cache
+from functools import cache
 from http import HTTPStatus
 from operator import itemgetter
 from typing import Final
@@ -13,13 +12,11 @@ from urllib.parse import quote
 
 from msgspec import json
 
-from sidecar.core.deadlines.calls import Call
-from sidecar.core.durations import whole_ms
 from sidecar.core.failure.causes import Cause, rpc_code
 from sidecar.core.failure.problem import Problem
+from sidecar.core.failure.proxy_status import own_member
 from sidecar.core.message.dialects import Dialect, dialect_of
 from sidecar.core.message.request import Fields, Request
-from sidecar.core.routing.table import DEFAULT_LABEL
 
 LONGEST_ECHO_BYTES: Final = 200
 RETRY_AFTER_S: Final = b"1"  # the least that is not "at once"
@@ -27,7 +24,6 @@ RETRY_AFTER_S: Final = b"1"  # the least that is not "at once"
 _CONNECT_END_OF_STREAM: Final = b"\x02"
 _UNESCAPED_IN_GRPC: Final = bytes(range(32, 127)).replace(b"%", b"")
 _encode: Final = json.Encoder().encode
-_SF_TOKEN: Final = re.compile(r"[A-Za-z*][-!#$%&'*+.^_`|~0-9A-Za-z:/]*")
 
 
 class Failure:
@@ -40,6 +36,7 @@ class Failure:
         self.status = problem.status  # in the caller's dialect, where it may be 200
         self.grpc_status = -1
         self.cors: Fields = []
+        self.status_parameters = b""  # of Proxy-Status, for the sidecars in front
         dialect, content_type = dialect_of(request)
         self.dialect, self.content_type = dialect, b"application/problem+json"
         if dialect is not Dialect.HTTP:
@@ -51,12 +48,10 @@ class Failure:
     def render(self) -> tuple[Fields, bytes]:
         """Return the reply's fields and its body."""
         problem, dialect = self.problem, self.dialect
-        proxy_status = (
-            f'{_proxy_name(problem.service)}; error={self.cause.proxy_error}; details="{self._gist}"'
-        )
+        member = own_member(problem.service, self.cause, self._gist)
         fields = [
             (b"Content-Type", self.content_type),
-            (b"Proxy-Status", proxy_status.encode()),
+            (b"Proxy-Status", member + self.status_parameters),
             (b"X-Request-Id", self.request_id[:LONGEST_ECHO_BYTES]),
             (b"Cache-Control", b"no-store"),
             *self.cors,
@@ -88,23 +83,6 @@ class Failure:
             for call in sorted(self.problem.calls or (), key=itemgetter("ms"))[-1:]
         )
         return f"{self._gist}: {self.problem.detail}{calls}"
-
-
-def blame_call(service: str, status: int, call: Call) -> bytes:
-    """A Proxy-Status member for the service's own 5xx. It has no `error`, since the reply is not ours."""
-    route = "" if call.route == DEFAULT_LABEL else f" on {call.route}"
-    details = f"{call.upstream} timed out{route} after {whole_ms(call.took_s(0))} ms"
-    return f"{_proxy_name(service)}; received-status={status}; details={_sf_string(details)}".encode()
-
-
-def _sf_string(text: str) -> str:
-    """RFC 8941 allows only ASCII."""
-    return '"' + quote(text, safe=" /{}*?=&:,") + '"'
-
-
-@lru_cache(maxsize=16)
-def _proxy_name(service: str) -> str:
-    return service if _SF_TOKEN.fullmatch(service) else _sf_string(service)
 
 
 @cache

@@ -47,6 +47,8 @@ def admit(exchange: Exchange, has_body: bool, now: float) -> Outcome | None:
             exchange.record = new_record(exchange)
         elif not policy.observe:
             return fail(exchange, Cause.OVERLOADED, now, "too many detached requests are running")
+    if policy.repeats and cluster.direction == OUTBOUND:
+        exchange.try_token = new_request_id()
     if has_body:
         exchange.deadline.upload_began()
     return None

@@ -5,7 +5,7 @@ This is the part of it that has no socket.
 
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Final
 
@@ -15,6 +15,8 @@ from sidecar.core.message.deadline_headers import DeadlineHeaders
 from sidecar.core.network import Address, Limits, Upstream
 from sidecar.core.overload.admission import NO_LIMIT, Admission
 from sidecar.core.overload.route_load import RouteLoad
+from sidecar.core.permits import Usage
+from sidecar.core.retry.budget import USUAL_SHARE, RetryBudget
 from sidecar.core.routing.policy import PRIORITIES, StreamMode
 from sidecar.core.routing.table import Route, RouteTable
 from sidecar.core.stats.health import UpstreamHealth
@@ -38,6 +40,8 @@ class Registries:
         )  # of detached work, which has its own limit and never makes way
         self.recent = RecentRequests(limits.detached)
         self.parents = ParentRegistry()
+        self.large_replays = Usage()
+        self.call_gave_up_at = -inf  # the last call to do so whose parent is not known
 
 
 @dataclass
@@ -50,6 +54,7 @@ class ClusterSettings:
     routes: RouteTable
     deadline_headers: DeadlineHeaders
     concurrency: int = NO_LIMIT
+    retry_share: float = USUAL_SHARE
     listen: Address | None = None
     cors_origins: tuple[bytes, ...] = ()
 
@@ -67,6 +72,7 @@ class ClusterInfo:
     deadline_headers: DeadlineHeaders
     health: UpstreamHealth
     admission: Admission
+    retry_budget: RetryBudget
     registries: Registries
     cors_origins: tuple[bytes, ...]
     linked: bool = False  # whether requests and the calls that they cause are tied together
@@ -92,11 +98,26 @@ class ClusterInfo:
             deadline_headers=settings.deadline_headers,
             health=previous.health if previous else UpstreamHealth(),
             admission=previous.admission if previous else Admission(settings.concurrency),
+            retry_budget=previous.retry_budget if previous else RetryBudget(),
             registries=registries,
             cors_origins=settings.cors_origins,
             **flags,
         )
         info.configure_admission(settings.concurrency)
+        info.retry_budget.share = settings.retry_share
+        return info
+
+    def for_host(self, address: str, previous: "ClusterInfo | None" = None) -> "ClusterInfo":
+        """This is the pattern for hosts that are not listed. What is learnt of each is its own."""
+        info = replace(
+            self,
+            address=address,
+            health=previous.health if previous else UpstreamHealth(),
+            admission=previous.admission if previous else Admission(self.admission.concurrency),
+            retry_budget=previous.retry_budget if previous else RetryBudget(),
+        )
+        info.configure_admission(self.admission.concurrency)
+        info.retry_budget.share = self.retry_budget.share
         return info
 
     def configure_admission(self, concurrency: int) -> None:

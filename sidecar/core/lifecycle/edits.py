@@ -4,16 +4,17 @@ from collections.abc import Callable, Hashable
 from math import inf
 from typing import Final
 
-from sidecar.core.failure.reply import blame_call
+from sidecar.core.failure.proxy_status import TRY_HEADER, passing_member, says_gave_up
 from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterInfo
 from sidecar.core.lifecycle.exchange import Exchange
 from sidecar.core.message.baggage import CONTEXT_NAME, relink
-from sidecar.core.message.request import Fields, Request
+from sidecar.core.message.request import Fields, Head, Request
 from sidecar.core.message.request_ids import new_request_id
 from sidecar.core.network import Endpoint
 
 # gunicorn trusts any peer of a Unix socket, and lets it choose the view with these.
 _PATH_OVERRIDES: Final = (b"script_name", b"path_info")
+_TRY_NAME: Final = TRY_HEADER.lower()
 _NO_FIELDS: Final[Fields] = []
 
 
@@ -36,7 +37,7 @@ class HeaderEdits:
         elif remote and endpoint.authority is None:
             self.removed_names = _PATH_OVERRIDES
         # All that `Positions` looks for.
-        self.names = (b"host", b"x-request-id", *self.deadline_names, *self.removed_names)
+        self.names = (b"host", b"x-request-id", _TRY_NAME, *self.deadline_names, *self.removed_names)
         self.names += (b"x-forwarded-for",) * inbound + (b"baggage", CONTEXT_NAME) * self.linked
         # What a protocol has worked out for each arrangement of fields, under these edits.
         self.shapes: dict[Hashable, object] = {}
@@ -47,6 +48,8 @@ class Positions:
 
     def __init__(self, edits: HeaderEdits, positions_of: Callable[[bytes], list[int]]) -> None:
         self.removed = [at for name in edits.removed_names for at in positions_of(name)]
+        self.removed += positions_of(_TRY_NAME)
+        self.try_token = min(positions_of(_TRY_NAME), default=-1) if edits.inbound else -1
         self.hosts = positions_of(b":authority") + positions_of(b"host") if edits.replaces_host else []
         self.request_id = min(positions_of(b"x-request-id"), default=-1)
         self.forwarded_for = max(positions_of(b"x-forwarded-for"), default=-1)
@@ -57,6 +60,8 @@ class Positions:
 
 
 def edit_on_arrival(request: Request, edits: HeaderEdits, positions: Positions, peer: bytes) -> None:
+    if positions.try_token >= 0:
+        request.try_token = request.value_at(positions.try_token)
     for at in positions.removed:
         request.remove_at(at)
     if not edits.inbound:
@@ -121,15 +126,24 @@ class AttemptEdits:
             cap_s = inf if exchange.detached else deadline.whole_end_at() - now + policy.grace_s
             self.query, cap_fields = policy.server_cap.apply(request, cap_s)
             self.fields = cap_fields + self.fields
+        if exchange.try_token:
+            self.fields = [*self.fields, (TRY_HEADER, exchange.try_token)]
         for at in request.deadlines_at:
             request.remove_at(at)
 
 
-def revealed_call(exchange: Exchange, status: int) -> bytes | None:
-    """With `reveal_calls`, the Proxy-Status member that the service's reply of this status gains."""
-    parent = exchange.as_parent
-    if parent is not None and status >= 500 and exchange.policy.reveal_calls and not exchange.policy.observe:
-        for call in reversed(parent.calls):
-            if call.timed_out:
-                return blame_call(exchange.cluster.service, status, call)
-    return None
+def added_proxy_status(exchange: Exchange, reply: Head, status: int, grpc_status: int, now: float) -> bytes:
+    """The member that an upstream's failing reply gains, if any."""
+    policy, parent, late_call = exchange.policy, exchange.as_parent, None
+    if policy.observe:
+        return b""
+    is_servers_fault = status >= 500 or grpc_status > 0
+    is_marked = (exchange.gave_up or exchange.cluster.linked) and says_gave_up(reply)
+    if is_marked or (is_servers_fault and exchange.call_gave_up):
+        exchange.give_up(now)
+    if parent is not None and status >= 500 and policy.reveal_calls:
+        late_call = next((call for call in reversed(parent.calls) if call.timed_out), None)
+    needs_mark = exchange.gave_up and not is_marked
+    if late_call is None and not needs_mark:
+        return b""
+    return passing_member(exchange.cluster.service, status, late_call, needs_mark)

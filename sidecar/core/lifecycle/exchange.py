@@ -14,7 +14,7 @@ from sidecar.core.deadlines.calls import Call
 from sidecar.core.deadlines.deadline import CONNECT, IDLE, Deadline
 from sidecar.core.deadlines.parents import Parent
 from sidecar.core.failure.causes import UNREACHABLE, Cause
-from sidecar.core.lifecycle.cluster_info import ClusterInfo
+from sidecar.core.lifecycle.cluster_info import OUTBOUND, ClusterInfo
 from sidecar.core.message.request import Request
 from sidecar.core.routing.policy import StreamMode
 from sidecar.core.routing.table import Route
@@ -55,12 +55,15 @@ class Exchange:
     grpc_status = -1
     detached = False
     queued_s = 0.0
+    tries = 0  # whether or not they were sent
+    attempts_seen = 0  # those that the upstream may have seen
+    try_token = b""  # for the upstream's own sidecar to echo
+    gave_up = False  # its failure has been retried as far as it should be, here or further in
     as_parent: Parent | None = None
     as_call: Call | None = None
     record: Record | None = None
     identity: dict[str, Any] | None = None  # as text, once it has been reported
     _queued_at = 0.0
-    _attempts_seen = 0  # that the upstream may have seen
     _sent_at = 0.0
     _answered_before = 0
     _head_at = inf
@@ -126,7 +129,10 @@ class Exchange:
         self.deadline.connected()
 
     def sending(self, now: float) -> None:
-        self._attempts_seen += 1
+        self.attempts_seen += 1
+        self.await_reply(now)
+
+    def await_reply(self, now: float) -> None:
         self.deadline.connected()
         if self.phase != AWAITING:
             self.phase = AWAITING
@@ -136,11 +142,27 @@ class Exchange:
 
     def not_processed(self) -> None:
         """It is certain that the upstream did nothing with one of the attempts."""
-        self._attempts_seen -= 1
+        self.attempts_seen -= 1
+
+    def between_tries(self, answered: bool, now: float) -> None:
+        """The last has failed, with a reply or without, and the next has yet to start."""
+        if answered and self.phase == AWAITING:
+            self.cluster.health.answered += 1
+        else:
+            self.stop_waiting(now)
+        self.phase = DIALING
+        self.deadline.connected()
 
     def stop_waiting(self, now: float) -> None:
         if self.phase == AWAITING:
             self.cluster.health.give_up(now)
+
+    def give_up(self, now: float) -> None:
+        self.gave_up = True
+        if self.as_call is not None:
+            self.as_call.gave_up = True
+        elif self.cluster.direction == OUTBOUND:
+            self.cluster.registries.call_gave_up_at = now
 
     def reply_began(self, open_ended: bool, now: float) -> None:
         """A final head came, of a tunnel or an endless type if `open_ended`."""
@@ -169,7 +191,7 @@ class Exchange:
     @property
     def sent(self) -> bool:
         """Whether the upstream may have seen any of the request."""
-        return self._attempts_seen > 0
+        return self.attempts_seen > 0
 
     @property
     def streams(self) -> bool:
@@ -179,6 +201,15 @@ class Exchange:
     def idempotent(self) -> bool:
         stated = self.policy.idempotent
         return self.request.method in IDEMPOTENT_METHODS if stated is None else stated
+
+    @property
+    def call_gave_up(self) -> bool:
+        """A call whose parent is not known may have been made for any request that was running."""
+        if self.as_parent is None:
+            return False
+        if self.cluster.registries.call_gave_up_at >= self.deadline.started_at:
+            return True
+        return any(call.gave_up for call in self.as_parent.calls)
 
     @property
     def waits_on_caller(self) -> bool:

@@ -7,6 +7,7 @@ from sidecar.core.durations import whole_ms
 from sidecar.core.failure.causes import Cause
 from sidecar.core.failure.cors import cors_fields
 from sidecar.core.failure.problem import Problem
+from sidecar.core.failure.proxy_status import GAVE_UP, not_sent_parameters
 from sidecar.core.failure.reply import Failure, as_text, reason_phrase
 from sidecar.core.lifecycle.exchange import ENDED, Exchange
 from sidecar.core.message.paths import path_of
@@ -54,6 +55,7 @@ def report_failure(
         upstream_state=exchange.upstream_state(cause),
         outcome="unknown" if exchange.sent else "not_sent",
         retry_safe=not exchange.sent or exchange.idempotent,
+        tries=exchange.tries,
         calls=_calls_of(exchange, now) if exchange.policy.reveal_calls else None,
     )
     if cause.is_timeout:
@@ -61,6 +63,10 @@ def report_failure(
     else:
         exchange.counts.failures[cause.label] += 1
     failure = Failure(exchange.request, cause, problem, bool(exchange.status) and mode == "enforce")
+    if exchange.request.try_token and not exchange.sent:
+        failure.status_parameters = not_sent_parameters(exchange.request)
+    if exchange.gave_up:
+        failure.status_parameters += GAVE_UP
     if cluster.cors_origins:
         failure.cors = cors_fields(cluster.cors_origins, exchange.request)
     if cause is Cause.SHED:  # there may be thousands a second, so the gate logs their sum
@@ -88,6 +94,7 @@ def _log_failure(exchange: Exchange, failure: Failure, mode: str, error: str, no
         "mode": mode,
         "upstream_state": problem.upstream_state,
         "outcome": problem.outcome,
+        "tries": problem.tries,
         "address": exchange.cluster.address,
     }
     if error:

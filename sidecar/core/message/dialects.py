@@ -8,6 +8,7 @@ from sidecar.core.message.request import RPC_TYPES, Request
 
 GRPC_UNKNOWN: Final = 2
 GRPC_DEADLINE_EXCEEDED: Final = 4
+GRPC_UNAVAILABLE: Final = 14
 _GRPC_STATUSES: Final = {b"%d" % code: code for code in range(17)}
 
 

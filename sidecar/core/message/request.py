@@ -8,7 +8,15 @@ Fields = list[tuple[bytes, bytes]]
 RPC_TYPES: Final = (b"application/grpc", b"application/connect+")
 
 
-class Request:
+class Head:
+    """Of a request or a reply."""
+
+    def values(self, name: bytes) -> list[bytes]:
+        """The values of the header with this lower-case name."""
+        raise NotImplementedError
+
+
+class Request(Head):
     # Most requests never change these, so they do not pay for setting them.
     parent_token: bytes | None = None  # put in its baggage on the way in, and taken out on the way out
     deadline_fields: Fields | None = None
@@ -16,14 +24,12 @@ class Request:
     is_rpc = False  # its content type is one of RPC_TYPES
     expects_continue = False
     request_id = b""
+    try_token = b""  # from the sidecar of its caller, if that may repeat it
+    came_from = ""  # with that token: the address and port of its connection
 
     def __init__(self, method: bytes, target: bytes) -> None:
         self.method = method
         self.target = target
-
-    def values(self, name: bytes) -> list[bytes]:
-        """The values of the header with this lower-case name."""
-        raise NotImplementedError
 
     def size(self) -> int:
         """In bytes, roughly."""

@@ -120,7 +120,9 @@ class Admission:
 
     def _is_silent(self, load: RouteLoad, now: float) -> bool:
         """Beside a route that failed while others were answered, a silence may be only a lull in those."""
-        return load.is_failing and now > self.in_time_at + load.budget_s and not self._has_been_overtaken(load)
+        return (
+            load.is_failing and now > self.in_time_at + load.budget_s and not self._has_been_overtaken(load)
+        )
 
     # What `auto` makes of it
 

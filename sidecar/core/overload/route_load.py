@@ -6,6 +6,8 @@ Latencies are averaged as logarithms, so that a long tail does not swamp them, a
 from math import exp, inf, log
 from typing import Final
 
+from sidecar.core.retry.hedge_delay import HedgeDelay
+
 LEAST_SAMPLES: Final = 32
 # The baseline follows a route that has really slowed, but far more slowly than a queue grows.
 BASELINE_DOUBLES_IN_BUDGETS: Final = 40.0
@@ -32,6 +34,7 @@ class RouteLoad:
         self.hog_limited_at = -inf
         self.rests_until_at = -inf
         self.suspect_until_at = -inf
+        self.hedge_delay: HedgeDelay | None = None  # if it has `hedge`
         self._log_mean = 0.0
         self._log_baseline = 0.0
         self._samples = 0

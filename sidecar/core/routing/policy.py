@@ -9,11 +9,21 @@ from sidecar.core.routing.server_cap import ServerCap
 
 PRIORITIES: Final = ("high", "normal", "low")
 
+# In place of a duration, for `hedge`.
+NO_HEDGE: Final = inf
+AUTO_HEDGE: Final = 0.0
+
 
 class StreamMode(Enum):
     AUTO = "auto"
     ALWAYS = "true"
     NEVER = "false"
+
+
+@dataclass(frozen=True)
+class Retry:
+    tries: int = 3  # that the upstream may have seen, the first included
+    statuses: tuple[int, ...] = (502, 503)
 
 
 @dataclass(frozen=True, kw_only=True)  # not a Struct, whose fields compiled code must look up by name
@@ -30,6 +40,8 @@ class Policy:
     inherit: bool = True
     idempotent: bool | None = None  # None: the method decides
     propagate: bool | None = None  # None: as `idempotent`
+    retry: Retry | None = None
+    hedge_s: float = NO_HEDGE
     detached_s: float | None = None
     server_cap: ServerCap | None = None
     reveal_calls: bool = False
@@ -38,6 +50,11 @@ class Policy:
     priority: str = "normal"
     # Whether the route set `timeout` or left it to the top level: "route" or "default".
     timeout_source: str = "default"
+
+    @property
+    def repeats(self) -> bool:
+        """Whether it has retries or hedges."""
+        return (self.retry is not None or self.hedge_s != NO_HEDGE) and not self.observe
 
     @property
     def mode(self) -> str:

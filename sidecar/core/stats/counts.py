@@ -68,6 +68,9 @@ class RouteCounts:
         self.timeouts: defaultdict[tuple[str, str, str], int] = defaultdict(int)  # by cause, source, mode
         self.failures: defaultdict[str, int] = defaultdict(int)  # by cause
         self.ignored_headers: defaultdict[str, int] = defaultdict(int)  # by configured name
+        self.retries: defaultdict[str, int] = defaultdict(int)  # by reason
+        self.denied_retries: defaultdict[str, int] = defaultdict(int)  # by reason
+        self.hedges: defaultdict[str, int] = defaultdict(int)  # by result
         self.timeout_s: float | None = None  # None once the config no longer has the route
         self.watching = 0
         self.queued = 0

@@ -1,0 +1,1 @@
+"""What retries and hedges may add to an upstream's load, and when."""
