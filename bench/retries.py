@@ -59,8 +59,9 @@ class Service:
 
 
 class Client:
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, stack: ExitStack) -> None:
         self.port, self._idle = port, list[Streams]()
+        stack.callback(self.close)
 
     async def call(self, path: str, method: str = "GET") -> int:
         reader, writer = (
@@ -92,12 +93,18 @@ class Client:
             tasks.append(asyncio.create_task(timed(number)))
         return await asyncio.gather(*tasks)
 
+    def close(self) -> None:
+        for _, writer in self._idle:
+            writer.close()
+
 
 async def _restart(name: str, stack: ExitStack, has_own_proxy: bool = False) -> Result:
     service = await Service(lambda _: asyncio.sleep(USUAL_S, 200)).start()
     port = stack.enter_context(running(SERVING[name](service.port))).port if has_own_proxy else service.port
     proxy = stack.enter_context(running(CALLING[name](port, 5000, Remedy.RESTART)))
-    results, _ = await asyncio.gather(Client(proxy.port).load(200, 6, ("GET", "POST")), service.restart(2, 2))
+    results, _ = await asyncio.gather(
+        Client(proxy.port, stack).load(200, 6, ("GET", "POST")), service.restart(2, 2)
+    )
     served = sum(status == 200 for status, _ in results) / len(results)
     twice = sum(count > 1 for count in service.seen.values())
     return f"{served:.1%} served, {twice} twice", served == 1 and not twice
@@ -113,7 +120,7 @@ async def _tail(name: str, stack: ExitStack) -> Result:
 
     service = await Service(work).start()
     proxy = stack.enter_context(running(CALLING[name](service.port, 5000, Remedy.HEDGE)))
-    results = await Client(proxy.port).load(500, 24)
+    results = await Client(proxy.port, stack).load(500, 24)
     latencies = sorted(took_s if status == 200 else 5.0 for status, took_s in results)
     tail_s, added = latencies[-len(latencies) // 1000 - 1], service.seen.total() / len(results)
     return (
@@ -127,12 +134,12 @@ async def _chain(name: str, stack: ExitStack) -> Result:
     last = await Service(lambda _: asyncio.sleep(0, 503)).start()
     port = stack.enter_context(running(SERVING[name](last.port))).port
     for _ in range(2):
-        client = Client(0)
+        client = Client(0, stack)
         service = await Service(client.call).start()
         pod = stack.enter_context(running(CALLING[name](port, 5000, Remedy.RETRY, service.port)))
         client.port, port = pod.outbound_port, pod.port
     edge = stack.enter_context(running(CALLING[name](port, 5000, Remedy.RETRY)))
-    sent = len(await Client(edge.port).load(100, 10))
+    sent = len(await Client(edge.port, stack).load(100, 10))
     return f"{last.seen.total() / sent:.2f}", last.seen.total() <= MOST_AT_THE_LAST * sent
 
 
@@ -167,14 +174,16 @@ ROWS: dict[str, tuple[Callable[..., Awaitable[Result]], tuple[object, ...], str]
 }
 
 
+async def _played(play: Callable[..., Awaitable[Result]], name: str, arguments: tuple[object, ...]) -> Result:
+    with ExitStack() as stack:
+        return await play(name, stack, *arguments)
+
+
 def run(proxies: list[str]) -> dict[str, bool]:
     names, rows, verdicts = [name for name in CALLING if name in proxies], [], {}
     install_services()
     for title, (play, arguments, target) in ROWS.items():
-        results = {}
-        for name in names:
-            with ExitStack() as stack:
-                results[name] = asyncio.run(play(name, stack, *arguments))
+        results = {name: asyncio.run(_played(play, name, arguments)) for name in names}
         rows.append([title, *(said for said, _ in results.values()), target])
         if "sidecar" in results:
             verdicts[f"retries: {title}: {results['sidecar'][0]}"] = results["sidecar"][1]

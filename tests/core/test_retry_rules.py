@@ -41,7 +41,7 @@ def hedged(rng, delay, usual_s, sigma, count, slow_share=0.02):
         )
         hedges += first_s > delay.delay_s
         latencies.append(min(first_s, delay.delay_s + second_s))
-        delay.sample(first_s if latencies[-1] == first_s else second_s, latencies[-1])
+        delay.sample(first_s if latencies[-1] == first_s else second_s, latencies[-1], 5)
     return sorted(latencies), hedges / count
 
 
@@ -58,6 +58,12 @@ def test_auto_follows_a_change_of_latency(factor):
     hedged(rng, delay, 0.1, 0.4, 1000)
     hedged(rng, delay, 0.1 * factor, 0.4, 200)
     assert 1.5 < delay.delay_s / (0.1 * factor) < 8
+
+
+def test_a_crowd_is_judged_against_the_usual_number_waiting():
+    delay = HedgeDelay()
+    hedged(random.Random(0), delay, 0.1, 0.4, 100)
+    assert [delay.is_crowded(waiting) for waiting in (20, 21)] == [False, True]
 
 
 def test_no_hedge_joins_a_queue():

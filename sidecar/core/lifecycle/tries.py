@@ -178,10 +178,12 @@ class Tries:
             return True
         if delay is None or not load.baseline_s:
             return False
+        if self._exchange.policy.hedge_s == AUTO_HEDGE and delay.is_crowded(load.awaited):
+            return True
         return delay.recent_s > max(QUEUE_INFLATION * load.baseline_s, QUEUE_SHARE * self._budget_s())
 
     def timed(self, by_hedge: bool, now: float) -> None:
         """A good reply has begun, or else the time is up."""
         if self._load.hedge_delay is not None and self._sent_at != inf:
             began_at = self._hedged_at if by_hedge else self._sent_at
-            self._load.hedge_delay.sample(now - began_at, now - self._sent_at)
+            self._load.hedge_delay.sample(now - began_at, now - self._sent_at, self._load.awaited)

@@ -11,6 +11,8 @@ from typing import Final
 HEDGED_SHARE: Final = 0.035
 LEAST_SAMPLES: Final = 3
 RECENT_SAMPLES: Final = 32
+CROWD_SAMPLES: Final = 256
+SMALL_CROWD: Final = 10
 LEAST_DELAY_S: Final = 0.002
 STEP: Final = 0.05  # of the multiple's logarithm
 LEAST_MULTIPLE: Final = 1.5
@@ -23,16 +25,24 @@ class HedgeDelay:
         self.recent_s = 0.0  # the geometric mean, which a long tail does not swamp
         self._log_recent = 0.0
         self._samples = 0
+        self._usually_waiting = 0.0
         self._multiple = FIRST_MULTIPLE
 
     @property
     def delay_s(self) -> float:
         return inf if self._samples < LEAST_SAMPLES else max(self._multiple * self.recent_s, LEAST_DELAY_S)
 
-    def sample(self, latency_s: float, waited_s: float) -> None:
+    def is_crowded(self, waiting: int) -> bool:
+        """A queue shows in this number well before it shows in the latency."""
+        return waiting > 2 * self._usually_waiting + SMALL_CROWD
+
+    def sample(self, latency_s: float, waited_s: float, waiting: int) -> None:
         """`latency_s` is that of the try which answered, and `waited_s` is from before any hedge."""
         step = STEP * (1 - HEDGED_SHARE if waited_s > self.delay_s else -HEDGED_SHARE)
         self._multiple = min(max(self._multiple * exp(step), LEAST_MULTIPLE), MOST_MULTIPLE)
-        self._samples = min(self._samples + 1, RECENT_SAMPLES)
-        self._log_recent += (log(max(latency_s, 1e-6)) - self._log_recent) / self._samples
+        self._samples = min(self._samples + 1, CROWD_SAMPLES)
+        self._usually_waiting += (waiting - self._usually_waiting) / self._samples
+        self._log_recent += (log(max(latency_s, 1e-6)) - self._log_recent) / min(
+            self._samples, RECENT_SAMPLES
+        )
         self.recent_s = exp(self._log_recent)
