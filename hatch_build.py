@@ -30,7 +30,7 @@ COMPILED = {
     "request_shape requests",
     "http2": "attempt caller compression connection frames heads pool relay requests stream",
     "listeners": "accept",
-    "net": "addresses alarm pending_connect reactor tls transport",
+    "net": "addresses alarm footprint memory pending_connect reactor tls transport",
     "upstream": "attempt cluster cluster_map connector dispatch gate kept_reply pool quota "
     "replay retrier watch",
 }

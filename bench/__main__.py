@@ -11,8 +11,10 @@ from functools import partial
 from bench import (
     chain,
     commands,
+    fairness,
     grpc,
     load,
+    memory,
     overload,
     overload_plot,
     plot,
@@ -46,6 +48,8 @@ BENCHMARKS: dict[str, Benchmark] = {
     "chain": cores_awake()(chain.run),
     "wedged": cores_awake()(wedged.run),
     "scrape": cores_awake()(scrape.run),
+    "memory": memory.run,
+    "fairness": cores_awake()(fairness.run),
     "soak": soak.run,
     "commands": commands.run,
 }

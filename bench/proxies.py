@@ -140,7 +140,7 @@ def envoy_server(name: str, port: int, listeners: list[Json], clusters: list[Jso
     return Server(name, command, port, PROXY_CORE)
 
 
-def _envoy_tls(authority: Path) -> Json:
+def envoy_tls(authority: Path) -> Json:
     names = [{"san_type": "DNS", "matcher": {"exact": DEPENDENCY}}]
     context = {
         "tls_params": {"tls_maximum_protocol_version": "TLSv1_3"},
@@ -161,7 +161,7 @@ def envoy(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
     if job.streams:
         manager["upgrade_configs"] = [{"upgrade_type": "websocket"}]
     if job.authority:
-        cluster["transport_socket"] = _envoy_tls(job.authority)
+        cluster["transport_socket"] = envoy_tls(job.authority)
     if job.http2:
         cluster |= ENVOY_HTTP2
     routes = [envoy_route(prefix(route), "service", limit_ms) for route in range(job.routes)]
@@ -169,7 +169,9 @@ def envoy(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
     return envoy_server("envoy" + job.tag, port, [listener], [envoy_cluster("service", upstream, **cluster)])
 
 
-def nginx_server(name: str, port: int, http: str, server: str, listen: str = "") -> Server:
+def nginx_server(
+    name: str, port: int, http: str, server: str, listen: str = "", core: int = PROXY_CORE
+) -> Server:
     path = WORK / f"{name}.conf"
     temporary = "".join(
         f"{kind}_temp_path {WORK}/tmp;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
@@ -182,7 +184,7 @@ def nginx_server(name: str, port: int, http: str, server: str, listen: str = "")
             large_client_header_buffers 4 64k; {http}
             server {{ listen 127.0.0.1:{port} backlog=4096 {listen}; {server} }}
         }}""")
-    return Server(name, [program("nginx"), "-e", "stderr", "-c", path], port, PROXY_CORE)
+    return Server(name, [program("nginx"), "-e", "stderr", "-c", path], port, core)
 
 
 def nginx(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:

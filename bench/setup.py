@@ -45,6 +45,10 @@ def install_services() -> None:
         _pip_install(VENV, package, "any")
 
 
+def install_test_peers() -> None:
+    _pip_install(VENV, "hpack", "any")
+
+
 def _source_digest() -> str:
     digest = sha256()
     for path in [ROOT / "pyproject.toml", ROOT / "hatch_build.py", *sorted((ROOT / "sidecar").rglob("*"))]:

@@ -1,15 +1,18 @@
 """A minute of everything going wrong at once. Then: did anyone get another's reply, and did anything leak?"""
 
 import asyncio
+import json
 import random
 import re
+import subprocess
 import time
 from collections import Counter
 from contextlib import suppress
 
-from bench.processes import Server, free_port, print_table, running
-from bench.proxies import PROXIES, ROUTES, prefix
+from bench.processes import OTHER_CORE, Server, free_port, pinned, print_table, running
+from bench.proxies import PROXIES, ROUTES, prefix, sidecar_server
 from bench.services import body_for, reset
+from bench.setup import ROOT, VENV, install_test_peers
 from bench.upstreams import start_service
 
 WARM_UP_S, SOAK_S = 20, 60
@@ -79,6 +82,8 @@ async def _caller(port: int, rng: random.Random, ends_at: float, seen: Counter[s
 
 
 class Soak:
+    """HTTP/1.1 on the inbound port, which every proxy can play."""
+
     def __init__(self, name: str) -> None:
         self.service = start_service("moody", free_port())
         self.proxy = PROXIES[name](self.service.port, LIMIT_MS)
@@ -110,6 +115,54 @@ class Soak:
             await chores
         await asyncio.sleep(SETTLE_S)
 
+    def run_for(self, seconds: float) -> None:
+        asyncio.run(self.batter(seconds))
+
+    def stop(self) -> None:
+        self.service.stop()
+
+
+class SoakOfFeatures:
+    """HTTP/2, the outbound ports, queues, retries and hedges."""
+
+    def __init__(self, _: str) -> None:
+        install_test_peers()
+        self._ports, self._upstreams = ([free_port() for _ in range(3)] for _ in range(2))
+        keys = f"timeout: {2 * LIMIT_MS}ms, retry: true, hedge: 30ms, retry_budget: 20%, concurrency: 8, grace: 200ms"
+        sides = [
+            f"listen: {port}, upstream: 'http://127.0.0.1:{upstream}', {keys}"
+            for port, upstream in zip(self._ports, self._upstreams, strict=True)
+        ]
+        config = sides[0].replace(", ", "\n")
+        config += f"\noutbound: {{listen: 0, dependencies: {{two: {{{sides[1]}}}, one: {{{sides[2]}}}}}}}\n"
+        self.proxy = sidecar_server("soak-of-features", config, self._ports[0])
+        self.seen: Counter[str] = Counter()
+
+    def run_for(self, seconds: float) -> None:
+        command = [
+            VENV / "bin" / "python",
+            "-m",
+            "bench.soak_of_features",
+            self._ports,
+            self._upstreams,
+            seconds,
+        ]
+        self.seen.update(json.loads(subprocess.check_output(pinned(OTHER_CORE, command), cwd=ROOT)))
+        time.sleep(SETTLE_S)
+
+    def stop(self) -> None:
+        totals = self.proxy.totals()
+        used = {
+            name: round(totals[name]) for name in ("queue_seconds_count", "retries_total", "hedges_total")
+        }
+        print(
+            "In the second soak, {:,} requests were queued, with {:,} retries and {:,} hedges.".format(
+                *used.values()
+            )
+        )
+        if not all(used.values()):
+            raise SystemExit(f"a feature was never used: {used}")
+
 
 def _counter_verdicts(proxy: Server, seen: Counter[str]) -> dict[str, bool]:
     totals = proxy.totals()
@@ -134,6 +187,7 @@ def _counter_verdicts(proxy: Server, seen: Counter[str]) -> dict[str, bool]:
         "nothing is left in flight or watched": totals["in_flight"]
         == totals["watching"]
         == totals["connections"]
+        == totals["buffered_bytes"]
         == 0,
         "no internal error": '"event":"error"' not in proxy.log_path.read_text(),
     }
@@ -141,17 +195,20 @@ def _counter_verdicts(proxy: Server, seen: Counter[str]) -> dict[str, bool]:
 
 def run(names: list[str]) -> dict[str, bool]:
     rows, verdicts = [], {}
-    for name in names:
-        soak = Soak(name)
+    soaks = [(name, Soak) for name in names] + [("sidecar, second soak", SoakOfFeatures)] * (
+        "sidecar" in names
+    )
+    for name, kind in soaks:
+        soak = kind(name)
         with running(soak.proxy) as proxy:
             try:
                 time.sleep(1)
                 descriptors, cold_bytes = proxy.descriptors(), proxy.resident_bytes()
-                asyncio.run(soak.batter(WARM_UP_S))
+                soak.run_for(WARM_UP_S)
                 warm_bytes = proxy.resident_bytes()
-                asyncio.run(soak.batter(SOAK_S))
+                soak.run_for(SOAK_S)
             finally:
-                soak.service.stop()
+                soak.stop()
             time.sleep(1)
             seen, last_descriptors, last_bytes = soak.seen, proxy.descriptors(), proxy.resident_bytes()
             memory = " → ".join(f"{size / 1e6:.1f}" for size in (cold_bytes, warm_bytes, last_bytes))
@@ -165,14 +222,15 @@ def run(names: list[str]) -> dict[str, bool]:
                     memory,
                 ]
             )
-            if name == "sidecar":
-                verdicts = _counter_verdicts(proxy, seen) | {
+            if proxy.admin_port:
+                own = _counter_verdicts(proxy, seen) | {
                     "no reply goes to the wrong caller, and no caller hangs": not (
                         seen["wrong"] or seen["hung"]
                     ),
                     "descriptors come back": last_descriptors == descriptors,
                     "memory comes back, to within 2 MB of warm": last_bytes - warm_bytes < MOST_GROWTH_BYTES,
                 }
+                verdicts |= {f"soak: {name}: {target}": met for target, met in own.items()}
     print_table(
         ["Proxy", "Requests", "Wrong replies", "Hung 10 s", "Descriptors", "MB: cold → warm → end"], rows
     )

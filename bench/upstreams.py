@@ -49,6 +49,17 @@ def web_server(tls_port: int = 0) -> Server:
     return nginx_server("upstream", port, http, server + (_tls(tls_port) if tls_port else ""))
 
 
+def tls_web_server(port: int) -> Server:
+    """`/small` is a few bytes, and `/large` 64 MiB."""
+    with (WORK / "huge").open("wb") as huge:
+        huge.truncate(64 << 20)
+    server = f'location = /small {{ return 200 "ok"; }} location = /large {{ alias {WORK}/huge; }}'
+    server += _tls(port).replace(" ssl;", " ssl backlog=8192 sndbuf=64k;", 1)
+    started = nginx_server("tls-upstream", free_port(), "", server, core=OTHER_CORE)
+    started.port = port
+    return started
+
+
 def _tls(port: int) -> str:
     """One version and one cipher, so that every proxy does the same work."""
     key = CERTIFICATE.with_name("key.pem")

@@ -93,6 +93,7 @@ drain:
   timeout: 25s
 
 limits:
+  # memory: 128MiB                # by default, the limit of its cgroup
   head_size: 64KiB
   head_timeout: 10s
   caller_idle: 11m

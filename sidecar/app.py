@@ -20,6 +20,8 @@ from sidecar.config.state import ConfigState
 from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterInfo, Registries
 from sidecar.listeners.manager import ListenerManager
 from sidecar.net.descriptors import claim_descriptors
+from sidecar.net.memory import memory
+from sidecar.net.process_memory import ProcessMemory
 from sidecar.net.tls import client_context
 from sidecar.net.transport import Transport
 from sidecar.telemetry.lag import LoopLag
@@ -53,7 +55,8 @@ def _count_routes(settings: Settings) -> int:
 class App:
     def __init__(self, source: Source, log: Log) -> None:
         self._reloader = Reloader(source)
-        self.settings = settings = self._reloader.first_settings
+        self.settings = settings = self._reloader.first_settings()
+        self._admin = settings.admin
         self.registries = Registries(settings.limits, log.emit)
         self._log = log
         self.lag = LoopLag()
@@ -61,6 +64,7 @@ class App:
         self._stopping = asyncio.Event()
         self._hurried = asyncio.Event()
         _prepare(settings)
+        self._memory = ProcessMemory(settings.limits.memory_bytes)
         self._listeners = ListenerManager(settings, self.registries, claim_descriptors())
 
     @property
@@ -88,6 +92,8 @@ class App:
             connections=self._connections,
             connection_limit=self._connection_limit,
             detached=len(self.registries.recent.running),
+            memory_limit_bytes=memory.limit,
+            buffered_bytes=memory.held,
             links=len(self.registries.parents),
         )
         return exposition(self._listeners.stats, self.clusters, facts)
@@ -113,12 +119,14 @@ class App:
             **({"upstream": str(settings.inbound.upstream.endpoint)} if settings.inbound else {}),
             "routes": _count_routes(settings),
             "connection_limit": self._connection_limit,
+            "memory_limit": memory.limit,
         }
         self._log.emit("started", facts)
         if started is not None:
             started(facts)
         chores = [
             loop.create_task(self.lag.measure()),
+            loop.create_task(self._memory.watch()),
             loop.create_task(self._reloader.watch(_prepare, self._apply, self._reject)),
         ]
         await self._stopping.wait()
@@ -146,8 +154,9 @@ class App:
     def _apply(self, settings: Settings) -> None:
         self.settings = settings
         unapplied = self._listeners.configure(settings)
+        self._memory.configure(settings.limits.memory_bytes)
         self._log.emit("config_reloaded", {"digest": settings.digest, "routes": _count_routes(settings)})
-        if settings.admin != self._reloader.first_settings.admin:
+        if settings.admin != self._admin:
             unapplied.append("admin")
         self.config_state.note_applied(unapplied)
         for key in unapplied:

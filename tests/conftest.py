@@ -32,12 +32,14 @@ def launch():
 
 
 @pytest.fixture
-def start(launch, service, tmp_path_factory):
+def start(launch, service, tmp_path_factory, request):
     """Starts a sidecar with this config, before `service` unless told otherwise."""
 
     def start(config="", upstream=None, ports=ANY_PORTS, name="orders", **options):
         path = tmp_path_factory.mktemp("config") / "sidecar.yaml"
         path.write_text(f"service: {name}\nupstream: {upstream or service.url}\n{dedent(config)}")
+        if request.path.parent.name != "process":  # those are about the process itself
+            options.setdefault("command", None)
         sidecar = launch("run", "--config", path, *ports, **options)
         sidecar.config = path
         return sidecar

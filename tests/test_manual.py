@@ -62,9 +62,9 @@ def test_every_metric_has_its_entry(start, service):
     sidecar.config.write_text(f"upstream: {service.url}\nretry: true\nhedge: 1ms")
     sidecar.event("config_reloaded")
     caller = sidecar.send(request())
-    for wire in [service.accept(), service.accept()]:  # a try and its hedge
+    for wire in [service.take(), service.take()]:  # a try and its hedge
         wire.abort()
-    service.accept().abort()
+    service.take().abort()
     assert caller.read_message().json["tries"] == 3
 
     served = {}

@@ -1,12 +1,9 @@
 # Depend on this chart with `alias: sidecar`, and set these under `sidecar:` in your own values.
 
 # The sidecar's config file, as values. The chart fills in `service`, `upstream` and the ports.
-config:
+config: {}
   # routes:
   #   GET /orders/{id}: 800ms
-  limits:
-    # What the memory limit below holds, so that a wedged service brings 503s and not an OOM kill.
-    connections: 20000
 
 # No image is published: build it, and push it to a registry of your own.
 image:
@@ -33,12 +30,13 @@ proxyEnv:
   noProxy: []  # added to loopback and the clouds' credential addresses
 
 # There is no CPU limit, because a throttled sidecar fires its deadlines late.
+# The sidecar reads its memory limit, and refuses requests rather than pass it.
 resources:
   requests:
     cpu: 50m
     memory: 64Mi
   limits:
-    memory: 512Mi
+    memory: 128Mi
 
 securityContext:
   runAsNonRoot: true

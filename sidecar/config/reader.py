@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, cast
 
 import yaml
@@ -138,9 +138,7 @@ class Reader:
                 self._mistakes.places[*path, field.encode_name] = line
                 given[field.name] = self._read(value, field.type, (*path, field.encode_name))
             elif path or not key.lower().startswith(EXTENSION_PREFIX):
-                self._mistakes.add(
-                    (*path, key), _unknown(key, [field.encode_name for field in kind.fields]), line
-                )
+                self._mistakes.add((*path, key), _unknown(key, kind.cls.__struct_encode_fields__), line)
         return kind.cls(**given)
 
     def _entries_of(
@@ -167,7 +165,8 @@ class Reader:
             stronger.update(lines)
 
 
-def _unknown(key: str, known: list[str]) -> str:
+@lru_cache(maxsize=1024)  # an alias repeats its mistakes
+def _unknown(key: str, known: tuple[str, ...]) -> str:
     if "\N{NO-BREAK SPACE}" in key:
         return NO_BREAK_ADVICE
     if "/" in key:

@@ -22,15 +22,19 @@ Snapshot = tuple[bytes | list[str], list[bytes | None]]
 
 class Reloader:
     def __init__(self, source: Source) -> None:
-        """Load the first settings."""
-        data = source.read()
-        self.first_settings = source.parse(data)
         self._source = source
-        self._ca_paths = self.first_settings.ca_paths
+        self._ca_paths: tuple[Path, ...] = ()
         # A pipe, as from `--config <(…)`, can be read only once.
         self._watchable = source.path is not None and source.path.is_file()
-        self._previous: Snapshot = (data, self._authorities())
-        self._loaded: Snapshot | None = self._previous
+        self._previous: Snapshot | None = None
+        self._loaded: Snapshot | None = None
+
+    def first_settings(self) -> Settings:
+        data = self._source.read()
+        settings = self._source.parse(data)
+        self._ca_paths = settings.ca_paths
+        self._loaded = self._previous = (data, self._authorities())
+        return settings
 
     def insist(self) -> None:
         """Load the file even if it has not changed."""

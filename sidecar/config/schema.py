@@ -53,6 +53,7 @@ Url = Annotated[Endpoint, _value(values.read_endpoint, {"type": "string", "patte
 Host = Annotated[str, _value(values.read_host, _TEXT)]
 FilePath = Annotated[str, _value(values.read_path, _TEXT)]
 Size = Annotated[int, _value(values.read_head_size, {"type": "integer", "minimum": 1024}, _TEXT)]
+MemorySize = Annotated[int, _value(values.read_memory, {"type": "integer", "minimum": 64 << 20}, _TEXT)]
 Count = Annotated[int, _count(0, 10_000_000)]
 Connections = Annotated[int, _count(1, 10_000_000)]
 Mode = Annotated[str, _choice("enforce", "observe")]
@@ -83,7 +84,7 @@ Share = Annotated[
 
 def _key_of(attribute: str) -> str:
     """Attributes carry their unit, as in the core. In the file, the value does."""
-    return "head_size" if attribute == "head_bytes" else attribute.removesuffix("_s")
+    return "head_size" if attribute == "head_bytes" else attribute.removesuffix("_s").removesuffix("_bytes")
 
 
 class Section(Struct, forbid_unknown_fields=True, rename=_key_of):
@@ -135,6 +136,7 @@ class RouteKeys(PolicyKeys):
 
 
 class LimitKeys(Section):
+    memory_bytes: Annotated[MemorySize | None, _doc("The most that the whole process may take.")] = None
     head_bytes: Annotated[Size | None, _doc("The largest head of a request or a reply.")] = None
     head_timeout_s: Annotated[Limit | None, _doc("How long a caller may take to send a head.")] = None
     caller_idle_s: Annotated[Limit | None, _doc("How long a caller's unused connection stays open.")] = None

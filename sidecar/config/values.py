@@ -22,6 +22,7 @@ from sidecar.core.routing.server_cap import PLACEHOLDERS, PRESETS
 LONGEST_NAME = 200
 LONGEST_SOCKET_PATH = 107
 MOST_CONCURRENCY = 1_000_000
+LEAST_MEMORY_BYTES = 64_000_000
 MOST_RETRY_PERCENT = 1000
 
 _BOOLEANS = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
@@ -160,6 +161,16 @@ def read_head_size(text: str) -> int:
     size = int(float(match[1]) * {None: 1, "k": 1024, "m": 1024 * 1024}[match[2]]) if match else 0
     if not 1024 <= size <= 1024 * 1024:
         raise ValueError(f"{text!r} does not fit: write a size from 1KiB to 1MiB")
+    return size
+
+
+def read_memory(text: str) -> int:
+    """As Kubernetes counts: 128M is a little less than 128Mi."""
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?(?:e\+?[0-9]{1,2})?)\s*(?:([kmgt])(i?))?b?", text.lower())
+    unit = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ") if match else 0
+    size = int(float(match[1]) * unit) if match else 0
+    if not LEAST_MEMORY_BYTES <= size <= 1 << 50:
+        raise ValueError(f"{text!r} does not fit: write a size of at least 64MiB, like 128MiB or 1GiB")
     return size
 
 

@@ -2,10 +2,13 @@
 
 from msgspec import Struct
 
+USUAL_MEMORY_BYTES = 512 << 20  # where no cgroup has a limit
+
 
 class Limits(Struct, frozen=True, kw_only=True):
     """What protects the sidecar itself."""
 
+    memory_bytes: int | None = None  # None: the cgroup's
     head_bytes: int = 64 * 1024
     head_timeout_s: float = 10.0
     caller_idle_s: float = 660.0  # above the 10 minutes for which load balancers keep a connection

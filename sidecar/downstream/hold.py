@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Final
 
 from sidecar.net.alarm import Alarm
+from sidecar.net.memory import Charge
 
 MOST_HELD_BYTES: Final = 64 * 1024
 LONGEST_HOLD_S: Final = 1.0
@@ -14,8 +15,9 @@ ONE_BURST_S: Final = 0.1  # what comes this soon after the beginning is no sign 
 
 
 class Hold:
-    def __init__(self, now: float) -> None:
+    def __init__(self, now: float, most_bytes: int = 0) -> None:
         self._began_at = now
+        self._charge = Charge(most_bytes)
         self._alarm: Alarm | None = None
 
     def more_came(self, now: float, release: Callable[[], None]) -> None:

@@ -7,6 +7,7 @@
                    └──────────────────┘
 """
 
+from time import monotonic
 from typing import Final
 
 from sidecar.core.failure.causes import Cause
@@ -14,11 +15,13 @@ from sidecar.core.failure.reply import Failure
 from sidecar.core.lifecycle.exchange import ARRIVED, ENDED, LEFT, PRESENT, STREAMING
 from sidecar.core.lifecycle.outcome import caller_hung_up, caller_lost
 from sidecar.downstream.hold import MOST_HELD_BYTES, Hold
+from sidecar.net.memory import OUT_OF_MEMORY, SMALL_BYTES, Charge, memory
 from sidecar.upstream.attempt import CONNECTING, Attempt
 from sidecar.upstream.dispatch import AWAITS_CONTINUE, UNWANTED, UPLOADED, UPLOADING
 from sidecar.upstream.retrier import Retrier
 
 MOST_READ_WHILE_QUEUED_BYTES: Final = 64 * 1024
+HEAVY_BYTES: Final = 16 * 1024  # of a head or a declared body
 
 AWAITED: Final = 0
 HELD: Final = 1  # with its head, until it is whole
@@ -30,6 +33,7 @@ class Relay(Retrier):
     reply: int = AWAITED
     _hold: Hold | None = None
     _held = b""
+    _stalled_bytes = 0  # that wait for one side or the other, once they are worth the account's notice
 
     # What a protocol does
 
@@ -51,6 +55,19 @@ class Relay(Retrier):
         raise NotImplementedError
 
     # From the caller
+
+    def take_in(self, body_bytes: int, is_heavy: bool, now: float) -> bool:
+        """Return False if that has ended it. `body_bytes` is negative if there is a body of unknown size."""
+        if not self.admit(body_bytes != 0, now):
+            return False
+        request = self.exchange.request
+        head_bytes = request.size()
+        if head_bytes > SMALL_BYTES:
+            request.charge = Charge(2 * head_bytes)  # a search of its fields makes a copy
+        if memory.is_crowded and (is_heavy or max(head_bytes, body_bytes) > HEAVY_BYTES or memory.is_full):
+            self.fail(Cause.OVERLOADED, now, OUT_OF_MEMORY)
+            return False
+        return True
 
     def request_data(self, data: bytes, ended: bool, now: float) -> None:
         exchange = self.exchange
@@ -113,10 +130,15 @@ class Relay(Retrier):
     def reply_head_came(self, status: int, length: int, body: bytes, whole: bool, now: float) -> None:
         """`length` is negative if none is declared. `body` came with the head."""
         exchange = self.exchange
-        if whole or not 0 < length <= MOST_HELD_BYTES or exchange.phase == STREAMING or exchange.status:
+        if (
+            whole
+            or not 0 < length <= (SMALL_BYTES if memory.is_tight else MOST_HELD_BYTES)
+            or exchange.phase == STREAMING
+            or exchange.status
+        ):
             self._pass_head(status, body)
         else:
-            self.reply, self._held, self._hold = HELD, body, Hold(now)
+            self.reply, self._held, self._hold = HELD, body, Hold(now, length)
 
     def reply_data_came(self, data: bytes, whole: bool, now: float) -> None:
         if self._hold is None:
@@ -144,8 +166,13 @@ class Relay(Retrier):
         self.write_head(body)
         self.exchange.status = status
 
+    def finish(self, winner: Attempt, now: float) -> None:
+        self._note_stalled(0, now)
+        super().finish(winner, now)
+
     def failed(self, failure: Failure, now: float) -> None:
         self._end_hold()
+        self._note_stalled(0, now)
         self.write_failure(failure, now)
 
     # Both ways
@@ -169,7 +196,9 @@ class Relay(Retrier):
         if self.exchange.phase == ENDED:
             return
         if self.queued_for is not None:  # a small body is taken in, so that a hang-up behind it is seen
-            self.throttle(0 if self.queued_for.size < MOST_READ_WHILE_QUEUED_BYTES else -1)
+            most_bytes = SMALL_BYTES if memory.is_tight else MOST_READ_WHILE_QUEUED_BYTES
+            self.throttle(0 if self.queued_for.size < most_bytes else -1)
+            self._note_stalled(self.replay_bytes, now)
             return
         reply_backlog, request_backlog = self.reply_backlog(), -1
         for attempt in self.attempts:
@@ -177,10 +206,27 @@ class Relay(Retrier):
                 attempt.throttle(reply_backlog)
                 request_backlog = max(request_backlog, attempt.request_backlog())
         self.throttle(request_backlog)
+        self._note_stalled(
+            reply_backlog + (self.replay_bytes if request_backlog < 0 else request_backlog), now
+        )
         owes_body = self.upload == UPLOADING and request_backlog == 0 and not self._is_conversation()
         self.exchange.wait_on_caller(reply_backlog > 0 or owes_body, now)
         for attempt in self.attempts:
             attempt.place.wait_on_caller(reply_backlog > 0 or owes_body, now)
+
+    def _note_stalled(self, size: int, now: float) -> None:
+        if size > SMALL_BYTES:
+            memory.note_stalled(self.give_way, size < self._stalled_bytes, now)
+            self._stalled_bytes = size
+        elif self._stalled_bytes:
+            memory.forget(self.give_way)
+            self._stalled_bytes = 0
+
+    def give_way(self) -> None:
+        try:
+            self.fail(Cause.OVERLOADED, monotonic(), f"{OUT_OF_MEMORY}, and this request had stalled")
+        except Exception as error:
+            self.crashed(error)
 
     def _is_conversation(self) -> bool:
         """Whether the request may stay open for as long as its caller likes."""

@@ -10,6 +10,7 @@ from typing import Final
 
 from sidecar.core.message.syntax import TOKEN, BadMessage
 from sidecar.http1.heads import FRAMING_LINE, fault_in
+from sidecar.net.memory import SMALL_BYTES, Charge
 
 LONGEST_CHUNK_LINE: Final = 4096
 
@@ -77,7 +78,7 @@ _SIZE_LINE, _DATA, _TRAILERS = _Next
 class Chunked(Body):
     """Forwarded as it came, or with `unwrap` as its data alone."""
 
-    __slots__ = ("_next", "_left", "_line", "_trailers", "_trailer_limit", "_unwrap")
+    __slots__ = ("_next", "_left", "_line", "_trailers", "_trailer_limit", "_unwrap", "_charge")
 
     def __init__(self, trailer_limit: int, unwrap: bool = False) -> None:
         self.done = False
@@ -87,6 +88,7 @@ class Chunked(Body):
         self._trailers = bytearray()  # from the last chunk's line on, held back until they are validated
         self._trailer_limit = trailer_limit
         self._unwrap = unwrap
+        self._charge: Charge | None = None
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
         if self._next is _TRAILERS:
@@ -129,6 +131,8 @@ class Chunked(Body):
         held = self._trailers
         searched = max(len(held) - 3, 0)
         held += data
+        if len(held) > SMALL_BYTES:
+            self._charge = Charge(len(held))
         end = held.find(b"\r\n\r\n", searched, self._trailer_limit) + 4
         if end < 4:
             if len(held) >= self._trailer_limit:
@@ -144,6 +148,7 @@ class Chunked(Body):
         ):
             raise BadMessage("its trailers are not valid")
         self.done = True
+        self._trailers, self._charge = bytearray(), None
         return b"" if self._unwrap else ending, bytes(held[end:])
 
     def at_close(self) -> bytes | None:

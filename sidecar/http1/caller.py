@@ -25,6 +25,7 @@ from sidecar.http1.replies import render_failure
 from sidecar.http1.request_shape import PLAIN
 from sidecar.http1.requests import HTTP2_BEGINNING, Http1Request, RequestParser, request_reader
 from sidecar.net.alarm import Alarm, soon
+from sidecar.net.memory import OUT_OF_MEMORY, SMALL_BYTES
 from sidecar.net.transport import Transport
 from sidecar.upstream.connector import Connector
 from sidecar.upstream.dispatch import expire_due
@@ -169,6 +170,8 @@ class Http1Caller(Transport):
     # Requests
 
     def _await_rest_of_head(self, now: float) -> None:
+        if self._heads.size > SMALL_BYTES:
+            self.measure()
         if self._head_began_at is None and self._heads.partial is not None:
             self._head_began_at = now
             self._wait_until(now + self.group.limits.head_timeout_s)
@@ -221,6 +224,18 @@ class Http1Caller(Transport):
         self.relay = None
         self.reset()
 
+    def held_bytes(self) -> int:
+        return super().held_bytes() + self._heads.size + len(self.queued)
+
+    def make_way(self) -> None:
+        if self.relay is not None:
+            self.relay.give_way()
+        elif self._heads.partial is not None and not self.undelivered_bytes():
+            self._refuse_unread(Cause.OVERLOADED, OUT_OF_MEMORY)
+            self.measure()
+        else:
+            self.reset()
+
     def crashed(self, error: Exception) -> None:
         """An exception ends this caller's request, and nothing else."""
         self.port.emit("error", describe_crash(error))
@@ -270,7 +285,7 @@ class Http1Caller(Transport):
             self.drop()
         elif self._lingering_since_at is None:
             self._lingering_since_at = now
-            self.queued = b""
+            self.queued, self._heads.partial = b"", None
             self.end_writing()
             self.read(True)
             self._wait_until(now + min(LINGER_SILENCE_S, self.group.limits.caller_idle_s))

@@ -79,6 +79,10 @@ class HeadReader:
                 return head, data[end + 4 :]
         return self._collect(data, limit)
 
+    @property
+    def size(self) -> int:
+        return 0 if self.partial is None else len(self.partial)
+
     def shrink(self, limit: int) -> None:
         """If the unfinished head is above the limit, keep only its status and its framing."""
         partial = self.partial

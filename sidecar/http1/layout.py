@@ -97,10 +97,9 @@ def add_line(parts: list[bytes], name: bytes, value: bytes) -> None:
 class WholeHead(Head):
     def __init__(self, head: bytes) -> None:
         self._head = head
-        self._in_lower_case = head.lower()
 
     def values(self, name: bytes) -> list[bytes]:
-        if name not in self._in_lower_case:  # which is far quicker than the search
+        if name not in self._head.lower():  # which is far quicker than the search
             return []
         return [value.strip(b" \t") for value in _finder(name)(self._head)]
 

@@ -58,6 +58,14 @@ class Http1Connection(Transport):
         if self.user is not None:
             self.user.flow_changed()
 
+    def held_bytes(self) -> int:
+        return super().held_bytes() + self.heads.size
+
+    def make_way(self) -> None:
+        if self.user is not None:
+            self.user.listener.give_way()
+        super().make_way()
+
     def closed(self) -> None:
         self.user = None
         self.pool.forget(self)

@@ -14,6 +14,7 @@ from sidecar.http1.layout import CHUNKED
 from sidecar.http1.replies import render_failure
 from sidecar.http1.reply_shape import ReplyShape
 from sidecar.http1.requests import Http1Request
+from sidecar.net.memory import SMALL_BYTES, Charge
 from sidecar.upstream.attempt import Attempt
 from sidecar.upstream.dispatch import UNWANTED, UPLOADED
 from sidecar.upstream.pool import Pool
@@ -29,6 +30,7 @@ class Http1Relay(ReplyReceiver):
     _request_body: Body | None = None  # while more of it is to come
     _reply_shape: ReplyShape
     _reply_head = b""
+    _head_charge: Charge | None = None
 
     def __init__(
         self, caller: "Http1Caller", exchange: Exchange, request: Http1Request, pool: Pool, our_tunnel: bool
@@ -47,7 +49,7 @@ class Http1Relay(ReplyReceiver):
     def begin(self, data: bytes, now: float) -> None:
         """`data` came after the head."""
         length = self.request.length
-        if not self.admit(length != 0, now):
+        if not self.take_in(length, False, now):
             return
         if length and length == len(data):
             self.request_data(data, True, now)
@@ -113,6 +115,8 @@ class Http1Relay(ReplyReceiver):
         if self.proxy_status:
             head += b"\r\nProxy-Status: " + self.proxy_status
         self._reply_shape, self._reply_head = shape, head
+        if len(head) > SMALL_BYTES:
+            self._head_charge = Charge(len(head))
         if shape.ends_by_close or self.upload == UNWANTED:
             self._keep_alive = False
         self.reply_head_came(shape.status, length, body, whole, now)

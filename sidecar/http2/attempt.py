@@ -43,6 +43,7 @@ class StreamReceiver(Relay):
 
 class Http2Attempt(Attempt):
     _left = -1  # of the reply's declared length
+    _sent_at = 0.0
     _reply_fields: list[Field] | None = None
 
     def __init__(self, relay: StreamReceiver, place: Place, request: Http2Request) -> None:
@@ -58,7 +59,7 @@ class Http2Attempt(Attempt):
     ) -> None:
         assert isinstance(connection, Http2Connection) and self._relay is not None
         self._stream = stream = connection.open_stream()
-        stream.user = self
+        stream.user, self._sent_at = self, now
         head_only = ended and not body and self._relay.request_trailers is None
         stream.send_fields(self._request.head(edits), head_only)
         if not head_only:
@@ -69,6 +70,11 @@ class Http2Attempt(Attempt):
         self._stream.send_data(data, ended and trailers is None)
         if trailers is not None:
             self._stream.send_fields(trailers, True)
+
+    def seems_stuck(self, now: float) -> None:
+        connection = self.transport
+        if isinstance(connection, Http2Connection) and 2 * connection.heard_at < self._sent_at + now:
+            connection.probe(now)
 
     def request_backlog(self) -> int:
         return -1 if self._stream.closed else self._stream.queued
@@ -114,6 +120,8 @@ class Http2Attempt(Attempt):
                 self._relay.pass_interim(fields, now)
             return
         self._reply_fields = fields
+        if isinstance(self.transport, Http2Connection):
+            self.transport.replied_at = now
         self.tunnel = method == b"CONNECT" and status < 300
         if not (self.tunnel or method == b"HEAD" or status == 204 or status == 304):
             self._left = left_after(layout.length(fields), 0, ended)

@@ -14,7 +14,9 @@ from sidecar.http2.compression import Field
 from sidecar.http2.connection import Connection
 from sidecar.http2.frames import (
     ENHANCE_YOUR_CALM,
+    HEADERS,
     LARGEST,
+    LEAST_STREAM_WINDOW,
     MAX_CONCURRENT_STREAMS,
     MOST_STREAMS,
     NO_ERROR,
@@ -22,6 +24,7 @@ from sidecar.http2.frames import (
     PREFACE,
     PROTOCOL_ERROR,
     REFUSED_STREAM,
+    STREAM_CLOSED,
     ConnectionFault,
 )
 from sidecar.http2.heads import FieldLayout, validate
@@ -30,6 +33,7 @@ from sidecar.http2.relay import Http2Relay, send_failure
 from sidecar.http2.requests import Http2Request
 from sidecar.http2.stream import Stream
 from sidecar.net.alarm import Alarm
+from sidecar.net.memory import memory
 from sidecar.upstream.cluster import Cluster
 from sidecar.upstream.cluster_map import NO_HOST
 from sidecar.upstream.connector import Connector
@@ -38,6 +42,9 @@ from sidecar.upstream.dispatch import Dispatcher, expire_due
 # Streams that the caller resets or botches cost it little. Each that ends well earns one back.
 MOST_WASTED_STREAMS: Final = 1000.0
 WASTED_STREAMS_PER_S: Final = 100.0
+MOST_REMEMBERED_RESETS: Final = 256
+# Any reply may stall, so each request is charged the least window from the start.
+REQUEST_BYTES: Final = 5 * 1024 + LEAST_STREAM_WINDOW
 LINGER_S: Final = 5.0
 NOTICE_S: Final = 1.0  # between the two GOAWAYs, for a caller that answers no ping
 FAREWELL_BYTES: Final = 3 * 17 + 1  # those GOAWAYs, the ping and the FIN
@@ -63,6 +70,8 @@ class Http2Caller(Connection):
         self._lingering = False
         self._waste_allowed = MOST_WASTED_STREAMS
         self._waste_counted_at = self._idle_since_at = monotonic()
+        self._reset_ids: dict[int, None] = {}  # of the streams that we reset while they could still send
+        self._forgotten_id = 0  # the highest that has left those
         self._begun: list[Dispatcher] = []
         self.greet(MAX_CONCURRENT_STREAMS, MOST_STREAMS)
         self.alarm.ring_by(self._own_due_at())
@@ -99,7 +108,8 @@ class Http2Caller(Connection):
             cluster = self._cluster_of(fields, layout)
         except BadMessage as fault:
             sent = [(name, value) for name, value, _ in fields]
-            send_failure(stream, port.refuse(Cause.BAD_REQUEST, str(fault), now, fault.status, sent), False)
+            failure = port.refuse(Cause.BAD_REQUEST, str(fault), now, fault.status, sent)
+            send_failure(stream, failure, False, is_malformed=fault.status == 400 and str(fault) != NO_HOST)
             self._stream_ended(now)
             self.count_waste(now)
             return
@@ -110,6 +120,10 @@ class Http2Caller(Connection):
         relay = Http2Relay(self, stream, exchange, request, self._pool_for(cluster.connector))
         self.relays[relay] = None
         self.group.streams += 1
+        memory.streams += 1
+        memory.add(REQUEST_BYTES)
+        if not end:
+            self.fit_window()
         if self.group.streams > self.group.connection_limit:
             relay.fail(Cause.OVERLOADED, now, "too many streams are in flight")
         else:
@@ -141,6 +155,8 @@ class Http2Caller(Connection):
     def relay_ended(self, relay: Dispatcher, went_well: bool, now: float) -> None:
         del self.relays[relay]
         self.group.streams -= 1
+        memory.streams -= 1
+        memory.held -= REQUEST_BYTES
         if went_well and self._waste_allowed < MOST_WASTED_STREAMS:
             self._waste_allowed += 1.0
         self._stream_ended(now)
@@ -159,6 +175,27 @@ class Http2Caller(Connection):
             why = "too many of its streams were reset or refused"
             self._port.emit("goaway", {"direction": self._port.cluster.info.direction, "detail": why})
             self._leave(ENHANCE_YOUR_CALM, why)
+
+    def note_reset(self, stream: Stream) -> None:
+        if not stream.got_end:
+            self._reset_ids[stream.id] = None
+            if len(self._reset_ids) > MOST_REMEMBERED_RESETS:
+                self._forgotten_id = max(self._forgotten_id, max(self._reset_ids))
+                self._reset_ids.clear()
+
+    def came_after_end(self, stream_id: int, kind: int, now: float) -> None:
+        if stream_id in self._reset_ids or stream_id <= self._forgotten_id:
+            return
+        if kind == HEADERS:
+            raise ConnectionFault(STREAM_CLOSED, "a head is for a stream that has closed")
+        stream = Stream(self, stream_id)
+        stream.reset(STREAM_CLOSED)
+        self.count_waste(now)
+
+    def make_way(self) -> None:
+        for relay in list(self.relays):
+            relay.give_way()
+        super().make_way()
 
     def stream_closed(self) -> None:
         if self._leaving and not self.streams:

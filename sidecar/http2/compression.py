@@ -27,11 +27,18 @@ def _integer(block: bytes, at: int, mask: int) -> tuple[int, int]:
 
 
 def changes_table(block: bytes) -> bool:
-    """An IndexError if the block stops inside a field, where the codec would panic and write to stderr."""
-    at, size, changes = 0, len(block), False
+    """An IndexError if the block stops inside a field, where the codec would panic and write to stderr.
+
+    So too if the table's size follows a field, which the codec would allow (RFC 7541, 4.2).
+    """
+    at, size, changes, has_field = 0, len(block), False, False
     while at < size:
         first = block[at]
         changes = changes or 32 <= first < 128
+        if not 32 <= first < 64:
+            has_field = True
+        elif has_field:
+            raise IndexError
         if 128 <= first < 255:
             at += 1
         elif first == 255 or 32 <= first < 64:  # an index, or a table's size

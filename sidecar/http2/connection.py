@@ -1,11 +1,13 @@
 """What a caller's and an upstream's connection have in common: frames, settings and flow control.
 
 - A frame that breaks RFC 9113 ends its connection, with a GOAWAY that says why.
-- Frames for a stream that has closed are dropped, since they may have been on their way.
+- Frames for a stream that we have reset are dropped, since they may have been on their way.
+- A read is handled in slices, so that other connections get their turn.
 - A peer that does not read is not read either, so what it provokes cannot pile up.
 """
 
 import socket
+from math import inf
 from time import monotonic
 from typing import Final
 
@@ -33,6 +35,7 @@ from sidecar.http2.frames import (
     HEADERS,
     INITIAL_WINDOW_SIZE,
     LARGEST,
+    LEAST_STREAM_WINDOW,
     LOST,
     MAX_CONCURRENT_STREAMS,
     MAX_FRAME_SIZE,
@@ -55,7 +58,8 @@ from sidecar.http2.frames import (
     word,
 )
 from sidecar.http2.stream import Stream
-from sidecar.net.alarm import schedule
+from sidecar.net.alarm import schedule, soon
+from sidecar.net.memory import SMALL_BYTES, memory
 from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport, batch
 
@@ -66,17 +70,26 @@ MOST_UNFLUSHED_BYTES: Final = MOST_BACKLOG_BYTES // 4
 # A head above its limit fails alone. At this many times the limit it is not even decoded.
 HEAD_TOLERANCE: Final = 4
 
+OWN_BYTES: Final = 24 * 1024  # with HPACK's two tables
+WINDOWS_SHARE: Final = 0.5  # of the memory budget, which the windows of all streams together may come to
+# One read can hold thousands of frames. The clock is looked at after so many, a head counting for four.
+FRAMES_UNTIMED: Final = 32
+LONGEST_SLICE_S: Final = 0.001
+MOST_LAST_SLICES: Final = 8
+
 _unpack_header: Final = HEADER.unpack_from
 
 
 class Connection(Transport):
     def __init__(self, sock: socket.socket, tls: TlsSession | None, head_limit: int) -> None:
-        super().__init__(sock, tls)
+        super().__init__(sock, tls, OWN_BYTES)
         self.head_limit = head_limit
         self.streams: dict[int, Stream] = {}
         self.waiting: dict[Stream, None] = {}  # those with data to send, the longest wait first
         self.last_id = 0  # the highest that has been opened
         self.send_window = self.initial_window = DEFAULT_WINDOW
+        self.own_window = _affordable_window(1)  # that each stream gives the peer
+        self.heard_at = 0.0
         self.data_bytes = 0  # written since the owner last cleared this
         self.most_streams = LARGEST
         self.greeted = False  # the peer's first SETTINGS has come
@@ -86,7 +99,8 @@ class Connection(Transport):
         self._compression = Compression(self.most_decoded_bytes)
         self._frames: list[bytes] = []
         self._unflushed = 0  # bytes of data among them
-        self._unread = b""  # the beginning of a frame
+        self._unread = b""  # the beginning of a frame or, between two slices, whole frames too
+        self._is_between_slices = False
         self._unacknowledged = 0
         self._block: bytearray | None = None  # a head that is still being continued
         self._block_id = self._block_flags = 0
@@ -108,15 +122,32 @@ class Connection(Transport):
     def ping_answered(self, number: int) -> None:
         """The peer has read all that came before our ping."""
 
+    def note_reset(self, stream: Stream) -> None:
+        """We have reset it."""
+
+    def came_after_end(self, stream_id: int, kind: int, now: float) -> None:
+        """A head or data, for a stream that has closed."""
+
     def faulted(self, fault: ConnectionFault) -> None:
         raise NotImplementedError
 
     # Writing
 
     def greet(self, setting: int, value: int) -> None:
-        ours = {setting: value, INITIAL_WINDOW_SIZE: STREAM_WINDOW, MAX_HEADER_LIST_SIZE: self.head_limit}
+        ours = {setting: value, INITIAL_WINDOW_SIZE: self.own_window, MAX_HEADER_LIST_SIZE: self.head_limit}
         self.write(SETTINGS, 0, 0, b"".join([SETTING.pack(*pair) for pair in ours.items()]))
         self.write(WINDOW_UPDATE, 0, 0, WORD.pack(CONNECTION_WINDOW - DEFAULT_WINDOW))
+
+    def fit_window(self) -> None:
+        """To the memory that there is. It grows again only with room to spare, so that it does not flap."""
+        window = _affordable_window(1)
+        if window >= self.own_window:
+            window = max(_affordable_window(2), self.own_window)
+        if window != self.own_window:
+            self.own_window = window
+            self.write(SETTINGS, 0, 0, SETTING.pack(INITIAL_WINDOW_SIZE, window))
+            for stream in self.streams.values():
+                stream.give_window_back()
 
     def write(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
         frames = self._frames
@@ -161,7 +192,7 @@ class Connection(Transport):
 
     def flow_changed(self) -> None:
         if not self.blocked:
-            self.read(True)
+            self.read(not self._is_between_slices)
             self._pump(monotonic())
 
     def _pump(self, now: float) -> None:
@@ -182,7 +213,8 @@ class Connection(Transport):
     def received(self, data: bytes, now: float) -> None:
         if self._unread:
             data = self._unread + data
-        at, size = 0, len(data)
+        at, size, self.heard_at = 0, len(data), now
+        untimed, slice_ends_at, is_cut_short = FRAMES_UNTIMED, inf, False
         try:
             while size - at >= HEADER_BYTES and self.open and not self.fault:
                 fields: tuple[int, int, int] = _unpack_header(data, at)
@@ -196,18 +228,47 @@ class Connection(Transport):
                     break
                 self._frame(kind, fields[1], fields[2] & LARGEST, data[at + HEADER_BYTES : end], now)
                 at = end
+                untimed -= 4 if kind == HEADERS else 1
+                if untimed <= 0:
+                    untimed, slice_ends_at = FRAMES_UNTIMED, min(slice_ends_at, monotonic() + LONGEST_SLICE_S)
+                    if is_cut_short := monotonic() > slice_ends_at:
+                        break
         except ConnectionFault as fault:
             self.give_up(fault)
         self._unread = b"" if self.fault else data[at:]
+        if is_cut_short:
+            self._end_slice()
+            return
         if not self.greeted and (why := other_protocol(self._unread)):  # an alert is shorter than any frame
             self.give_up(ConnectionFault(PROTOCOL_ERROR, why))
         if self.head_began_at is None and (self._block is not None or self._unread[3:4] == b"\x01"):
             self.head_began_at = now
 
+    def _end_slice(self) -> None:
+        if not self._is_between_slices:
+            self._is_between_slices = True
+            self.read(False)
+            soon(self._next_slice)
+
+    def _next_slice(self) -> None:
+        self._is_between_slices = False
+        try:
+            if self.open:
+                self.received(b"", monotonic())
+                self.read(not (self._is_between_slices or (self.blocked and self.is_clogged)))
+        except Exception as error:
+            self.crashed(error)
+
+    def held_bytes(self) -> int:
+        unread = len(self._unread) if self._is_between_slices else 0
+        return super().held_bytes() + unread + (0 if self._block is None else len(self._block))
+
     def _frame(self, kind: int, flags: int, stream_id: int, payload: bytes, now: float) -> None:
         if self._block is not None:
             self._continue_head(self._block, kind, flags, stream_id, payload, now)
         elif kind == HEADERS and stream_id:
+            if flags & HAS_PRIORITY:
+                _check_dependency(stream_id, payload[1:] if flags & PADDED else payload)
             if flags & (PADDED | HAS_PRIORITY):
                 payload = unpadded(payload, flags, 5 if flags & HAS_PRIORITY else 0)
             if flags & END_HEADERS:
@@ -232,7 +293,9 @@ class Connection(Transport):
                 self.write(PING, ACK, 0, payload)
         elif kind == GOAWAY and not stream_id and len(payload) >= 8:
             self.going_away(word(payload[:4]) & LARGEST)
-        elif kind <= CONTINUATION and not (kind == PRIORITY and stream_id and len(payload) == 5):
+        elif kind == PRIORITY and stream_id and len(payload) == 5:
+            _check_dependency(stream_id, payload)
+        elif kind <= CONTINUATION:
             misplaced = kind in (HEADERS, PUSH_PROMISE, CONTINUATION) or (kind == PRIORITY) != bool(stream_id)
             raise ConnectionFault(PROTOCOL_ERROR if misplaced else FRAME_SIZE_ERROR, "a frame is not valid")
 
@@ -263,6 +326,8 @@ class Connection(Transport):
             self._note_end(stream, flags)
             if stream.user is not None:
                 stream.user.got_fields(fields, now)
+        else:
+            self.came_after_end(stream_id, HEADERS, now)
         self.head_began_at = None
 
     def _data(self, stream_id: int, flags: int, payload: bytes, now: float) -> None:
@@ -272,7 +337,11 @@ class Connection(Transport):
             self.write(WINDOW_UPDATE, 0, 0, WORD.pack(self._unacknowledged))
             self._unacknowledged = 0
         data = unpadded(payload, flags) if flags & PADDED else payload
-        if stream is not None:
+        if stream is None:
+            self.came_after_end(stream_id, DATA, now)
+        else:
+            if size > SMALL_BYTES:
+                self.fit_window()
             stream.unacknowledged += size
             if stream.unacknowledged > STREAM_WINDOW:
                 raise ConnectionFault(FLOW_CONTROL_ERROR, "it sent more than its window")
@@ -296,8 +365,14 @@ class Connection(Transport):
             if self.send_window <= increment:  # otherwise it was not this window that held anything back
                 self._pump(now)
         elif (stream := self._stream(stream_id)) is not None:
-            stream.send_window = _grown(stream.send_window, increment)
-            self._pump_stream(stream, now)
+            stream.send_window += increment
+            if stream.send_window <= LARGEST:
+                self._pump_stream(stream, now)
+                return
+            user = stream.user
+            stream.reset(FLOW_CONTROL_ERROR)
+            if user is not None:
+                user.got_reset(FLOW_CONTROL_ERROR, now)
 
     def _settings(self, payload: bytes, now: float) -> None:
         window = self.initial_window
@@ -348,8 +423,25 @@ class Connection(Transport):
         self.drop()
 
     def write_failed(self) -> None:
-        self.catch_up()  # a GOAWAY or a last reply may be waiting
+        for _ in range(MOST_LAST_SLICES):  # a GOAWAY or a last reply may be waiting
+            if self._is_between_slices:
+                self._next_slice()
+            self.catch_up()
         self.drop()
+
+
+def _affordable_window(room: int) -> int:
+    window = STREAM_WINDOW
+    while window > LEAST_STREAM_WINDOW and (
+        memory.is_tight or room * window * memory.streams > WINDOWS_SHARE * memory.budget
+    ):
+        window //= 4
+    return window
+
+
+def _check_dependency(stream_id: int, priority: bytes) -> None:
+    if int.from_bytes(priority[:4]) & LARGEST == stream_id:
+        raise ConnectionFault(PROTOCOL_ERROR, "a stream depends on itself")
 
 
 def _grown(window: int, growth: int) -> int:

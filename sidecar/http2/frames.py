@@ -59,6 +59,7 @@ MOST_STREAMS: Final = 1000
 # whose reader has stalled holds up no other.
 # It is not round, so that no body of a round size ends on a shut window: Node then resets in place of ending.
 STREAM_WINDOW: Final = 256 * 1024 - 1
+LEAST_STREAM_WINDOW: Final = 16 * 1024 - 1  # when memory is short
 CONNECTION_WINDOW: Final = 16 * 1024 * 1024
 
 HEADER: Final = struct.Struct(">IBI")  # length and type, flags, stream

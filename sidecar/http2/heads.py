@@ -107,6 +107,14 @@ def validate_reply(fields: list[Field], limit: int, ends: bool) -> tuple[FieldLa
     return layout, status
 
 
+def size_of(fields: list[Field]) -> int:
+    """In memory, roughly."""
+    size = 0
+    for field in fields:
+        size += len(field[0]) + len(field[1]) + 2 * FIELD_OVERHEAD_BYTES
+    return size
+
+
 def grpc_status_in(fields: list[Field], layout: FieldLayout) -> int:
     return -1 if layout.grpc_status_at < 0 else read_grpc_status(fields[layout.grpc_status_at][1])
 

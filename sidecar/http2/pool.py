@@ -4,20 +4,34 @@ So no caller can stall or break another's streams, and balancers see as many con
 """
 
 import socket
+from math import inf
 from time import monotonic
+from typing import Final
 
 from sidecar.core.failure.causes import Cause
 from sidecar.core.failure.reply import describe_crash
 from sidecar.core.lifecycle.cluster_info import Emit
 from sidecar.core.permits import Permit
 from sidecar.http2.connection import Connection
-from sidecar.http2.frames import ENABLE_PUSH, LARGEST, LEFT_OUT, NO_ERROR, PREFACE, ConnectionFault
+from sidecar.http2.frames import (
+    ENABLE_PUSH,
+    LARGEST,
+    LEFT_OUT,
+    NO_ERROR,
+    PING,
+    PREFACE,
+    SETTINGS,
+    ConnectionFault,
+)
 from sidecar.http2.stream import Stream
 from sidecar.net.alarm import Alarm
 from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport
 from sidecar.upstream.connector import Connector
 from sidecar.upstream.pool import Dial, Pool, Unwanted
+
+ANSWER_WITHIN_S: Final = 1.5
+CLOSED_AFTER_S: Final = 20.0
 
 
 class Http2Connection(Connection):
@@ -30,6 +44,9 @@ class Http2Connection(Connection):
         self._permit = permit
         self._dial: Dial | None = dial  # until the upstream has said that it will take a stream
         self._alarm = Alarm(self.retire)
+        self._probe_alarm = Alarm(self._judge_probe)
+        self._probed_at = self._pinged_at = -inf
+        self.replied_at = 0.0  # when a reply last began on it
         self._outbox = PREFACE
         self.greet(ENABLE_PUSH, 0)
 
@@ -40,6 +57,7 @@ class Http2Connection(Connection):
         return not (self.blocked and self.is_clogged)
 
     def open_stream(self) -> Stream:
+        self.fit_window()
         self.last_id += 2 if self.last_id else 1
         self._retired = self.last_id == LARGEST
         return Stream(self, self.last_id)
@@ -47,6 +65,36 @@ class Http2Connection(Connection):
     def retire(self) -> None:
         self._retired = True
         self.stream_closed()
+
+    def probe(self, now: float) -> None:
+        """It has been silent while a request waited. Any frame will do as an answer."""
+        if now < self._probed_at + ANSWER_WITHIN_S or self.heard_at < self._probed_at or not self.open:
+            return
+        if self.replied_at > self._pinged_at:
+            self._pinged_at = now
+            self.write(PING, 0, 0, bytes(8))
+        else:  # gRPC's servers hang up on a few pings with no reply between, but acknowledge any settings
+            self.write(SETTINGS, 0, 0, b"")
+        self._probed_at = now
+        self._probe_alarm.ring_by(now + ANSWER_WITHIN_S)
+
+    def _judge_probe(self) -> None:
+        try:
+            self.catch_up()
+            if not self.open or self.heard_at >= self._probed_at:
+                return
+            if monotonic() >= self._probed_at + CLOSED_AFTER_S:
+                self.vanished()
+            elif (
+                monotonic() >= self._probed_at + ANSWER_WITHIN_S
+            ):  # it may only have paused, so its streams run on
+                self._pool.emit("dead_connection", {"address": str(self._pool.dialer.upstream.endpoint)})
+                self._probe_alarm.ring_by(self._probed_at + CLOSED_AFTER_S)
+                self.retire()
+            else:
+                self._probe_alarm.ring_by(self._probed_at + ANSWER_WITHIN_S)
+        except Exception as error:
+            self.crashed(error)
 
     def stream_closed(self) -> None:
         if self._retired and self.open and not self.streams:
@@ -73,6 +121,7 @@ class Http2Connection(Connection):
     def closed(self) -> None:
         dial, self._dial, self._retired = self._dial, None, True
         self._alarm.discard()
+        self._probe_alarm.discard()
         self._pool.connections.remove(self)
         self._pool.count_connection(-1)
         self._permit.release()

@@ -1,6 +1,6 @@
 """Reads one request's body from its caller's stream, and writes the reply or the failure."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 from sidecar.core.failure.causes import Cause
 from sidecar.core.failure.reply import Failure
@@ -12,10 +12,11 @@ from sidecar.core.overload.place import Place
 from sidecar.downstream.relay import PASSED
 from sidecar.http2.attempt import Http2Attempt, StreamReceiver
 from sidecar.http2.compression import Field
-from sidecar.http2.frames import CANCEL, INTERNAL_ERROR, NO_ERROR
-from sidecar.http2.heads import left_after, validate_trailers
+from sidecar.http2.frames import CANCEL, INTERNAL_ERROR, NO_ERROR, PROTOCOL_ERROR, RST_STREAM, WORD
+from sidecar.http2.heads import left_after, size_of, validate_trailers
 from sidecar.http2.requests import Http2Request
 from sidecar.http2.stream import Stream
+from sidecar.net.memory import Charge
 from sidecar.upstream.attempt import Attempt, Break
 from sidecar.upstream.dispatch import UPLOADED
 from sidecar.upstream.pool import Pool
@@ -23,11 +24,15 @@ from sidecar.upstream.pool import Pool
 if TYPE_CHECKING:
     from sidecar.http2.caller import Http2Caller
 
+HOPELESS_MS: Final = 10  # as a caller's budget
+
 
 class Http2Relay(StreamReceiver):
     # Most requests never change these, so they do not pay for setting them.
     _reply_head: list[Field] | None = None
     _reply_trailers: list[Field] | None = None
+    _trailers_charge: Charge | None = None
+    _is_malformed = False
     _reply_ended = False
     _reply_is_sized = False
     _reset_code = -1  # of the upstream's own reset, which passes unchanged
@@ -50,16 +55,22 @@ class Http2Relay(StreamReceiver):
     # The request
 
     def begin(self, now: float) -> None:
-        if self.admit(not self._stream.got_end, now) and self._stream.got_end and self._request_left > 0:
-            self.fail(Cause.BAD_REQUEST, now, "its body is not as long as it declared")
+        body_bytes = 0 if self._stream.got_end else self._request_left or -1
+        is_heavy = len(self._caller.waiting) > 0  # its connection already has replies that are held up
+        if self.take_in(body_bytes, is_heavy, now) and self._stream.got_end and self._request_left > 0:
+            self._refuse(BadMessage("its body is not as long as it declared"), now)
+
+    def _refuse(self, fault: BadMessage, now: float) -> None:
+        self._is_malformed = fault.status == 400
+        self.fail(Cause.BAD_REQUEST, now, str(fault), status=fault.status)
 
     def got_fields(self, fields: list[Field], now: float) -> None:
         try:
             validate_trailers(fields, self._caller.head_limit, self._stream.got_end)
         except BadMessage as fault:
-            self.fail(Cause.BAD_REQUEST, now, str(fault), status=fault.status)
+            self._refuse(fault, now)
             return
-        self.request_trailers = fields
+        self.request_trailers, self._trailers_charge = fields, Charge(size_of(fields))
         self.got_data(b"", now)
 
     def got_data(self, data: bytes, now: float) -> None:
@@ -67,7 +78,7 @@ class Http2Relay(StreamReceiver):
         try:
             self._request_left = left_after(self._request_left, len(data), ended)
         except BadMessage as fault:
-            self.fail(Cause.BAD_REQUEST, now, str(fault))
+            self._refuse(fault, now)
             return
         self.request_data(data, ended, now)
 
@@ -144,12 +155,16 @@ class Http2Relay(StreamReceiver):
         stream, self._stopped = self._stream, None
         self._caller.relay_ended(self, False, now)
         stream.discard_queue()
+        if self.exchange.sent and _is_callers_doing(failure):
+            self._caller.count_waste(now)  # it has cost the upstream a reset
         if self._reset_code >= 0 and failure.cause is Cause.CONNECTION_LOST:
             stream.reset(self._reset_code)
         elif stream.closed or stream.sent_end:
             stream.reset(NO_ERROR)
         elif not failure.cut:
-            send_failure(stream, failure, self._request.method == b"HEAD")
+            send_failure(stream, failure, self._request.method == b"HEAD", self._is_malformed)
+        elif self._is_malformed:
+            stream.reset(PROTOCOL_ERROR)
         elif failure.dialect is Dialect.GRPC and not self._reply_is_sized:
             stream.send_fields(_as_fields(failure.grpc_fields()), True)
             stream.close_once_sent()
@@ -160,7 +175,13 @@ class Http2Relay(StreamReceiver):
         self._caller.crashed(error)
 
 
-def send_failure(stream: Stream, failure: Failure, head_only: bool) -> None:
+def _is_callers_doing(failure: Failure) -> bool:
+    problem = failure.problem
+    has_no_time = problem.limit_source == "caller" and problem.limit_ms < HOPELESS_MS
+    return has_no_time or failure.cause in (Cause.BAD_REQUEST, Cause.SLOW_CALLER)
+
+
+def send_failure(stream: Stream, failure: Failure, head_only: bool, is_malformed: bool) -> None:
     headers, body = failure.render()
     fields = [(b":status", b"%d" % failure.status, False), *_as_fields(headers)]
     if body:
@@ -168,7 +189,13 @@ def send_failure(stream: Stream, failure: Failure, head_only: bool) -> None:
     stream.send_fields(fields, head_only or not body)
     if body and not head_only:
         stream.send_data(body, True)
-    stream.close_once_sent()
+    if not is_malformed:
+        stream.close_once_sent()
+    elif stream.closed:  # RFC 9113, 8.1.1, asks for the error after any reply
+        stream.user = None
+        stream.connection.write(RST_STREAM, 0, stream.id, WORD.pack(PROTOCOL_ERROR))
+    else:
+        stream.reset(PROTOCOL_ERROR)
 
 
 def _as_fields(headers: Fields) -> list[Field]:

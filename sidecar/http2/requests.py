@@ -7,7 +7,7 @@ from sidecar.core.lifecycle.edits import AttemptEdits, HeaderEdits, Positions, e
 from sidecar.core.message.request import RPC_TYPES, Request
 from sidecar.core.message.syntax import TOKEN, BadMessage, remember
 from sidecar.http2.compression import Field
-from sidecar.http2.heads import FieldLayout, FieldList
+from sidecar.http2.heads import FieldLayout, FieldList, size_of
 
 _IS_VALID: Final = re.compile(rb"%s (?:/[!-~\x80-\xff]*|\*)" % TOKEN).fullmatch
 _REMOVED: Final[Field] = (b"", b"", False)
@@ -49,7 +49,7 @@ class Http2Request(Request):
         return FieldList(self._fields).values(name)
 
     def size(self) -> int:
-        return sum([len(field[0]) + len(field[1]) for field in self._fields])
+        return size_of(self._fields)
 
     def value_at(self, position: int) -> bytes:
         return self._fields[position][1]

@@ -1,14 +1,15 @@
 """One stream of one connection: what it may send, what waits to be sent, and what it lets the peer send.
 
 - Data waits here, not in the socket's backlog, while either window or the socket is full.
-- The peer gets its window back only as its data is passed on. So a stream holds at most STREAM_WINDOW.
+- The peer gets its window back only as its data is passed on. So a stream holds at most one window.
 - A stream is closed once both ends have ended, or either has reset it. Its connection then forgets it.
 """
 
 from typing import TYPE_CHECKING, Protocol
 
 from sidecar.http2.compression import Field
-from sidecar.http2.frames import FRAME_BYTES, PING, RST_STREAM, STREAM_WINDOW, WINDOW_UPDATE, WORD
+from sidecar.http2.frames import FRAME_BYTES, LEAST_STREAM_WINDOW, PING, RST_STREAM, WINDOW_UPDATE, WORD
+from sidecar.net.memory import Charge
 
 if TYPE_CHECKING:
     from sidecar.http2.connection import Connection
@@ -32,6 +33,8 @@ class Stream:
     _ends = False  # the end of the stream waits behind the queue
     _trailers: list[Field] | None = None
     _closes_once_sent = False
+    _charge: Charge | None = None
+    _passed_on = 0  # of the unacknowledged bytes, too few to be worth a frame
 
     def __init__(self, connection: "Connection", stream_id: int) -> None:
         self.connection = connection
@@ -77,18 +80,29 @@ class Stream:
             self.connection.waiting.pop(self, None)
             if self._trailers is not None:
                 self.send_fields(self._trailers, True)
+        self._recharge()
         return self.queued < before
+
+    def _recharge(self) -> None:
+        """Its request has already been charged for the least window."""
+        self._charge = (
+            Charge(self.queued - LEAST_STREAM_WINDOW) if self.queued > LEAST_STREAM_WINDOW else None
+        )
 
     def acknowledge(self, still_held: int) -> None:
         """Give the peer its window back, but for the bytes that have yet to be passed on."""
-        passed_on = self.unacknowledged - still_held
-        if passed_on >= STREAM_WINDOW // 4 and not (self.got_end or self.closed):
-            self.unacknowledged = still_held
+        self._passed_on = self.unacknowledged - still_held
+        self.give_window_back()
+
+    def give_window_back(self) -> None:
+        passed_on = self._passed_on
+        if passed_on >= self.connection.own_window // 4 and not (self.got_end or self.closed):
+            self.unacknowledged, self._passed_on = self.unacknowledged - passed_on, 0
             self.connection.write(WINDOW_UPDATE, 0, self.id, WORD.pack(passed_on))
 
     def discard_queue(self) -> None:
         if self.queued:
-            self.queued, self._queue, self._trailers = 0, None, None
+            self.queued, self._queue, self._trailers, self._charge = 0, None, None, None
             self.connection.waiting.pop(self, None)
 
     def reset(self, code: int) -> None:
@@ -96,6 +110,7 @@ class Stream:
         self.user = None
         if not self.closed:
             self.connection.write(RST_STREAM, 0, self.id, WORD.pack(code))
+            self.connection.note_reset(self)
             self.close()
 
     def close_once_sent(self) -> None:

@@ -9,14 +9,16 @@ from sidecar.downstream.port import Peer, Port
 from sidecar.http1.caller import Http1Caller
 from sidecar.http1.replies import render_failure
 from sidecar.http1.request_shape import PLAIN
+from sidecar.net.memory import OUT_OF_MEMORY, memory
 from sidecar.net.refusals import Refusals
 from sidecar.net.source_address import LOCAL, source_for
 
 
 def accept(port: Port, refusals: Refusals, sock: socket.socket, address: str) -> None:
     group = port.group
-    if len(group.callers) >= group.connection_limit:
-        failure = port.refuse(Cause.OVERLOADED, "too many callers are connected", monotonic())
+    if len(group.callers) >= group.connection_limit or memory.is_full:
+        why = OUT_OF_MEMORY if memory.is_full else "too many callers are connected"
+        failure = port.refuse(Cause.OVERLOADED, why, monotonic())
         refusals.refuse(sock, render_failure(failure, PLAIN, keep_alive=False))
         return
     source = source_for(sock, address) if port.cluster.info.direction == INBOUND else LOCAL

@@ -7,6 +7,7 @@ timer: the alarm rings at the old time, and the owner looks again.
 from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 from math import inf
+from time import monotonic
 from typing import Final
 
 MOST_RUNG_AT_ONCE: Final = 64  # then the sockets get their turn
@@ -69,5 +70,5 @@ schedule: Final = Schedule()
 
 
 def soon(callback: Callable[[], None]) -> None:
-    """After the present turn."""
-    Alarm(callback).ring_by(0.0)
+    """After the present turn, and after the alarms that are already due."""
+    Alarm(callback).ring_by(monotonic())

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 
 from sidecar.core.network import EVERY_ADDRESS, Address
-from sidecar.net import poller
+from sidecar.net import poller, sockets
 
 BACKLOG = 65535  # the kernel lowers it to net.core.somaxconn
 ACCEPT_BATCH = 256
@@ -41,7 +41,7 @@ class Listener:
             reason = (error.strerror or str(error)).partition(" (while")[0]
             raise ListenError(f"cannot listen on {address}: {reason}") from error
         self._socket.setblocking(False)
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+        sockets.prepare(self._socket)
         self.address = Address(*self._socket.getsockname()[:2])
         self._accepted = accepted
         self._batch = batch

@@ -5,8 +5,9 @@ import socket
 
 from sidecar.core.failure.causes import Cause
 from sidecar.core.permits import Permit
-from sidecar.net.dial import Dialer, DialError
+from sidecar.net.dial import Dialer
 from sidecar.net.reactor import reactor
+from sidecar.net.resolver import DialError
 from sidecar.net.tls import TlsSession
 
 

@@ -19,6 +19,7 @@ from sidecar.net.transport import BULK_BYTES, Transport, batch, transports
 
 # A longer turn would make its clock, and so the budgets that it forwards, stale.
 MOST_IN_A_TURN: Final = 64
+CHEAP_BYTES: Final = 2048  # a read of this size cannot take long, so it is not timed
 LONGEST_RUN_S: Final = 0.002
 TIMER_ROUNDING_S: Final = 0.001  # uvloop's. Its timer is set this much early, and our own clock decides.
 
@@ -83,7 +84,7 @@ def _ring_alarms(now: float) -> None:
 
 def _turn(wait_s: float) -> float:
     """Return the time at its end."""
-    arrivals: list[tuple[Transport, bytes | None]] = []
+    arrivals: list[Transport] = []
     others: list[int] = []
     ready: list[tuple[int, int]] = _poll(wait_s, MOST_IN_A_TURN)
     for descriptor, events in ready:
@@ -91,8 +92,8 @@ def _turn(wait_s: float) -> float:
         if transport is None:
             others.append(descriptor)
             continue
-        data = transport.fetch() if events == _READABLE else None
-        arrivals.append((transport, data))
+        data = transport.fetched = transport.fetch() if events == _READABLE else None
+        arrivals.append(transport)
         if data is not None and len(data) > BULK_BYTES:  # passed on at once, while it is in the cache
             _handle(arrivals)
             arrivals.clear()
@@ -103,23 +104,41 @@ def _turn(wait_s: float) -> float:
     return monotonic()
 
 
-def _handle(arrivals: list[tuple[Transport, bytes | None]]) -> None:
+def _handle(arrivals: list[Transport]) -> None:
     now: float = monotonic()
     batch.is_open = True
     try:
-        for transport, data in arrivals:
+        for transport in arrivals:
+            data, transport.fetched = transport.fetched, None
             try:
                 if data is None:
                     transport.catch_up(reads=1)
                 elif not data:
                     transport.end_input()
-                elif transport.open:
+                elif transport.open and len(data) <= CHEAP_BYTES:
                     transport.received(data, now)
+                elif transport.open:
+                    now = _handle_large(transport, data)
             except Exception as error:
                 transport.crashed(error)
+            if (
+                now >= schedule.next_at + LONGEST_RUN_S
+            ):  # the turn has been long, so alarms do not wait for its end
+                schedule.ring_due(now)
+                batch.flush()
+                now = monotonic()
     finally:
         batch.is_open = False
     batch.flush()
+
+
+def _handle_large(transport: Transport, data: bytes) -> float:
+    """Return the time at its end."""
+    began_at: float = monotonic()
+    transport.received(data, began_at)
+    now: float = monotonic()
+    transport.took(now - began_at, len(data))
+    return now
 
 
 reactor: Final = Reactor()

@@ -4,9 +4,15 @@ import asyncio
 import socket
 import ssl
 from functools import lru_cache
+from math import inf
+from time import monotonic
 from typing import Final
 
+from sidecar.net.turnstile import turnstile
+
 RECORD_BYTES: Final = 16 * 1024
+TLS_SESSION_BYTES: Final = 64 * 1024  # with buffers that have grown to a record each
+RENEW_TICKET_S: Final = 1.0
 
 
 @lru_cache(maxsize=64)  # loading the system's authorities takes tens of milliseconds
@@ -20,15 +26,33 @@ def client_context(verify: bool, ca_pem: str | None) -> ssl.SSLContext:
     return context
 
 
-class TlsSession:
-    __slots__ = ("_incoming", "_outgoing", "_session", "_read", "_write", "_protocol", "ended")
+class TlsClient:
+    """Opens sessions to one upstream. Each resumes a recent one if it can, which spares a signature."""
 
-    def __init__(self, context: ssl.SSLContext, server_name: str, protocol: str) -> None:
-        context.set_alpn_protocols([protocol])  # a session takes a copy, so one context serves both
+    def __init__(self, context: ssl.SSLContext, server_name: str) -> None:
+        self.context = context
+        self.server_name = server_name
+        self.ticket: ssl.SSLSession | None = None
+        self._renewed_at = -inf
+
+    def renew_ticket(self, session: ssl.SSLObject) -> None:
+        """Once data has come, since TLS 1.3 sends its tickets after the handshake."""
+        if monotonic() > self._renewed_at + RENEW_TICKET_S:  # it is copied, which is dear
+            self.ticket, self._renewed_at = session.session, monotonic()
+
+
+class TlsSession:
+    __slots__ = ("_client", "_incoming", "_outgoing", "_session", "_read", "_write", "_protocol", "ended")
+
+    def __init__(self, client: TlsClient, protocol: str) -> None:
+        self._client: TlsClient | None = client  # until it has been offered this session's ticket
+        client.context.set_alpn_protocols([protocol])  # a session takes a copy, so one context serves both
         self._protocol = protocol
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()
-        self._session = context.wrap_bio(self._incoming, self._outgoing, server_hostname=server_name)
+        self._session = client.context.wrap_bio(
+            self._incoming, self._outgoing, server_hostname=client.server_name, session=client.ticket
+        )
         self._read, self._write = self._session.read, self._session.write
         self.ended = False  # the peer has said that it will send no more
 
@@ -47,8 +71,14 @@ class TlsSession:
                 self._incoming.write(data)
             else:
                 self._incoming.write_eof()
+            await turnstile.turn(has_begun=True)
+
+    # OpenSSL's buffers never shrink, so they are given a record at a time.
 
     def encrypt(self, plain: bytes) -> bytes:
+        if len(plain) > RECORD_BYTES:
+            starts = range(0, len(plain), RECORD_BYTES)
+            return b"".join([self.encrypt(plain[at : at + RECORD_BYTES]) for at in starts])
         try:  # noqa: SIM105, as `suppress` would cost every write
             self._write(plain)
         except ssl.SSLError:
@@ -58,15 +88,16 @@ class TlsSession:
     def decrypt(self, data: bytes) -> bytes | None:
         """Empty at the end of input, and None if no record is whole. A bad record raises an SSLError."""
         incoming = self._incoming
-        incoming.write(data)
-        records = []
-        try:
-            while incoming.pending:  # asking the session instead would cost an exception each time
-                record = self._read(RECORD_BYTES)
-                if not record:
-                    self.ended = True
-                    break
-                records.append(record)
-        except ssl.SSLWantReadError:
-            pass
+        records: list[bytes] = []
+        for at in range(0, len(data), RECORD_BYTES):
+            incoming.write(data[at : at + RECORD_BYTES])
+            try:
+                while incoming.pending and not self.ended:  # asking the session would cost an exception
+                    records.append(self._read(RECORD_BYTES))
+                    self.ended = not records[-1]
+            except ssl.SSLWantReadError:
+                pass
+        if records and self._client is not None:
+            self._client.renew_ticket(self._session)
+            self._client = None
         return b"".join(records) or (b"" if self.ended or not data else None)

@@ -14,20 +14,30 @@ import termios
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from time import monotonic
+from math import inf
+from time import monotonic, thread_time
 from typing import Final
 
 from sidecar.net.alarm import soon
+from sidecar.net.footprint import Metered
+from sidecar.net.memory import memory
 from sidecar.net.poller import READABLE, WRITABLE, poller
-from sidecar.net.tls import TlsSession
+from sidecar.net.tls import TLS_SESSION_BYTES, TlsSession
 
 READ_BYTES: Final = 120 * 1024  # from 128 KiB, malloc maps fresh pages for every read
 BULK_BYTES: Final = 16 * 1024
+NOTABLE_BYTES: Final = 8 * 1024  # in one read or write, after which the socket's buffers are measured
+OWN_BYTES: Final = 3 * 1024  # with half of an ordinary request
+# Tiny chunks make a read dear. So reads start smaller, and grow only while they are quickly handled.
+FIRST_READ_BYTES: Final = 32 * 1024
+LEAST_READ_BYTES: Final = 4 * 1024
+LONGEST_READ_S: Final = 0.001
 MOST_CATCH_UP_READS: Final = 64
+LONGEST_CATCH_UP_S: Final = 0.002  # of CPU time, so that a pause in the middle does not end it
 CLOSE_WITHIN_S: Final = 30.0
 
 _LINGER_ZERO: Final = struct.pack("ii", 1, 0)
-_buffer: Final = mmap.mmap(-1, READ_BYTES)  # a slice of this is bytes, in one copy
+_buffer: Final = mmap.mmap(-1, READ_BYTES, mmap.MAP_PRIVATE)  # a slice of this is bytes, in one copy
 
 
 class Batch:
@@ -48,25 +58,19 @@ batch: Final = Batch()
 transports: Final[dict[int, "Transport"]] = {}
 
 
-class Transport:
+class Transport(Metered):
     __slots__ = (
-        *(
-            "_socket",
-            "_recv_into",
-            "_send",
-            "_in_bulk",
-            "tls",
-            "open",
-            "_outbox",
-            "written",
-            "reading",
-            "blocked",
-        ),
-        *("at_eof", "_broken", "_backlog", "_events", "_when_sent", "answered", "address", "_client_end"),
+        *("_recv_into", "_send", "_in_bulk", "_read_bytes", "fetched", "tls", "open", "_outbox", "written"),
+        *("reading", "blocked", "at_eof", "_broken", "_backlog", "_events", "_when_sent", "answered"),
+        *("address", "_client_end"),
     )
 
-    def __init__(self, sock: socket.socket, tls: TlsSession | None = None) -> None:
-        self._socket = sock
+    def __init__(
+        self, sock: socket.socket, tls: TlsSession | None = None, own_bytes: int = OWN_BYTES
+    ) -> None:
+        super().__init__(sock, own_bytes if tls is None else own_bytes + TLS_SESSION_BYTES)
+        self._read_bytes = FIRST_READ_BYTES
+        self.fetched: bytes | None = None  # in this turn, and not yet handled
         self._recv_into, self._send = sock.recv_into, sock.send
         self._in_bulk = False
         self.tls = tls
@@ -120,14 +124,24 @@ class Transport:
         """Empty at the end of input. None if nothing has come."""
         try:
             # Memory of its own saves a copy if much is coming, and is mostly waste if not.
-            data = self._socket.recv(READ_BYTES) if self._in_bulk else _buffer[: self._recv_into(_buffer)]
+            size = min(self._read_bytes, BULK_BYTES) if memory.is_tight else self._read_bytes
+            data = self._socket.recv(size) if self._in_bulk else _buffer[: self._recv_into(_buffer, size)]
             self._in_bulk = len(data) > BULK_BYTES
+            if len(data) > NOTABLE_BYTES:
+                self.note_bulk()
             return data if self.tls is None else self._decrypted(self.tls, data)
         except BlockingIOError:
             return None
         except OSError:
             self._broken = True
             return b""
+
+    def took(self, seconds: float, size: int) -> None:
+        """To handle a read of this size."""
+        if seconds > LONGEST_READ_S:
+            self._read_bytes = max(size // 4, LEAST_READ_BYTES)
+        elif 4 * seconds < LONGEST_READ_S and 2 * size >= self._read_bytes:
+            self._read_bytes = min(2 * self._read_bytes, READ_BYTES)
 
     def _decrypted(self, tls: TlsSession, records: bytes) -> bytes | None:
         data = tls.decrypt(records)
@@ -139,14 +153,20 @@ class Transport:
         """Send what can be sent, and handle what has come, without waiting for a turn."""
         if self._backlog:
             self._send_backlog()
+        ends_at = inf
         for _ in range(reads):
-            data = self.fetch() if self.open and self.reading and not self.at_eof else None
-            if data:
-                self.received(data, monotonic())
-                continue
-            if data is not None:
+            data, self.fetched = self.fetched, None
+            if data is None and self.open and self.reading and not self.at_eof:
+                data = self.fetch()
+            if data is None or not self.open:
+                return
+            if not data:
                 self.end_input()
-            return
+                return
+            ends_at = min(ends_at, thread_time() + LONGEST_CATCH_UP_S)
+            self.received(data, monotonic())
+            if thread_time() > ends_at:
+                return
 
     def end_input(self) -> None:
         if self.open:
@@ -159,6 +179,8 @@ class Transport:
         if reading is not self.reading:
             self.reading = reading
             self._watch()
+            if not reading:
+                self.measure()
 
     # Writing
 
@@ -179,13 +201,17 @@ class Transport:
             data = self.tls.encrypt(data)
         if self.blocked:
             self._backlog += data
+            self.measure()
             return
         try:
             sent = self._send(data)
         except OSError as error:
             sent = self._taken_despite(error, data)
+        self._sent_bytes += sent
         if sent < len(data):
             self._keep_back(data[sent:])
+        elif sent > NOTABLE_BYTES:
+            self.note_bulk()
 
     def backlog_bytes(self) -> int:
         """Those that the socket would not take."""
@@ -209,6 +235,7 @@ class Transport:
             sent = self._send(self._backlog)
         except OSError as error:
             sent = self._taken_despite(error, self._backlog)
+        self._sent_bytes += sent
         self._keep_back(self._backlog[sent:])
 
     def _taken_despite(self, error: OSError, data: bytes) -> int:
@@ -226,6 +253,7 @@ class Transport:
 
     def _keep_back(self, backlog: bytes) -> None:
         self._backlog = backlog
+        self.measure()
         if self.blocked is not bool(backlog):
             self.blocked = not self.blocked
             self._watch()
@@ -252,6 +280,27 @@ class Transport:
             poller.register(self._socket.fileno(), events)
         self._events = events
 
+    # Memory
+
+    def held_bytes(self) -> int:
+        return len(self._backlog)
+
+    def give_way(self) -> None:
+        self._guarded(self.make_way)
+
+    def make_way(self) -> None:
+        """It has held memory for too long, and there is too little."""
+        self._lose()
+
+    def vanished(self) -> None:
+        self._guarded(self._lose)
+
+    def _lose(self) -> None:
+        self._broken = True
+        self._set_linger_zero()
+        self.end_input()
+        self.drop()
+
     # Ending
 
     def end_writing(self) -> None:
@@ -268,9 +317,12 @@ class Transport:
     def reset(self) -> None:
         """Close so that the peer gets an error, never an end that it could take for the message's."""
         self.flush()
+        self._set_linger_zero()
+        self.drop()
+
+    def _set_linger_zero(self) -> None:
         with suppress(OSError):
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER_ZERO)
-        self.drop()
 
     def drop(self) -> None:
         """Close now, and send nothing more."""
@@ -287,6 +339,7 @@ class Transport:
         if self._events:
             poller.unregister(self._socket.fileno())
         del transports[self._socket.fileno()]
+        self.leave_account()
         if closing:
             self._socket.close()
         self._outbox = self._backlog = b""

@@ -23,7 +23,9 @@ CLOSE_WITHIN_S = 1.0
 
 _LEVELS = {
     **dict.fromkeys(["timeout", "failure", "late_reply", "abandoned", "cut"], "warning"),
-    **dict.fromkeys(["restart_needed", "tunnelled", "goaway", "overload_began", "shed"], "warning"),
+    **dict.fromkeys(
+        ["restart_needed", "tunnelled", "goaway", "dead_connection", "overload_began", "shed"], "warning"
+    ),
     **dict.fromkeys(["error", "config_rejected"], "error"),
 }
 _TEXT_OMITS = ("direction", "cut", "mode", "address")

@@ -121,6 +121,8 @@ class ProcessFacts(Struct, kw_only=True):
     connection_limit: int
     detached: int
     links: int
+    memory_limit_bytes: int
+    buffered_bytes: int
 
 
 class _Ready(Collector):
@@ -145,6 +147,12 @@ def _process_families(facts: ProcessFacts) -> Iterator[Metric]:
     yield _GAUGE("sidecar_connection_limit", "The most callers' connections.", facts.connection_limit)
     yield _GAUGE("sidecar_detached", "Detached requests that are running.", facts.detached)
     yield _GAUGE("sidecar_links", "Requests to which a call can be linked.", facts.links)
+    yield _GAUGE(
+        "sidecar_memory_limit_bytes", "The most that the process may take.", facts.memory_limit_bytes
+    )
+    yield _GAUGE(
+        "sidecar_buffered_bytes", "What traffic holds, here and in the kernel.", facts.buffered_bytes
+    )
     yield from ProcessCollector(registry=None).collect()
 
 

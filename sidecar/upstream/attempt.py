@@ -63,6 +63,9 @@ class AttemptListener:
     def on_break(self, attempt: "Attempt", kind: Break, why: str, now: float) -> None:
         pass
 
+    def give_way(self) -> None:
+        """Its attempt's connection has held memory for too long, and there is too little."""
+
     def crashed(self, error: Exception) -> None:
         pass
 
@@ -103,6 +106,9 @@ class Attempt(Waiter):
     def half_close(self) -> bool:
         """Return whether it could."""
         return False
+
+    def seems_stuck(self, now: float) -> None:
+        """A connection that serves other requests too may now be checked."""
 
     def request_backlog(self) -> int:
         """The bytes that the upstream has yet to take. -1 if it will take no more."""
@@ -184,6 +190,10 @@ class Attempt(Waiter):
         if edits.budget_ms:
             self.budget_ends_at = now + edits.budget_ms / 1000
         self.write_head(connection, edits, body, ended, now)
+
+    def timed_out(self, now: float) -> None:
+        self.place.missed(now)
+        self.seems_stuck(now)
 
     def awaited_transport(self) -> Transport | None:
         return self.transport if self.dial is None else self.dial.connection

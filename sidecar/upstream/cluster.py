@@ -40,5 +40,5 @@ class Cluster:
         """For a tunnel whose client brings its own."""
         if self._without_tls is None:
             plain = structs.replace(self.connector.upstream.endpoint, secure=False)
-            self._without_tls = Cluster(self.info, self.connector.to(plain), self.listed)
+            self._without_tls = Cluster(self.info, self.connector.to(plain, self.listed), self.listed)
         return self._without_tls

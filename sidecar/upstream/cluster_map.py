@@ -86,5 +86,7 @@ class ClusterMap:
                 self._others.popitem(last=False)[1].connector.close()
                 self._found.clear()
             info = self.other.info.for_host(str(endpoint))
-            found = self._others[endpoint] = Cluster(info, self.other.connector.to(endpoint), listed=False)
+            found = self._others[endpoint] = Cluster(
+                info, self.other.connector.to(endpoint, False), listed=False
+            )
         return found

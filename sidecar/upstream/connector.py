@@ -10,9 +10,16 @@ from sidecar.upstream.quota import ConnectionQuota
 
 
 class Connector:
-    def __init__(self, upstream: Upstream, quota: ConnectionQuota, age_s: float, source: str = LOCAL) -> None:
+    def __init__(
+        self,
+        upstream: Upstream,
+        quota: ConnectionQuota,
+        age_s: float,
+        source: str = LOCAL,
+        listed: bool = True,
+    ) -> None:
         self.upstream = upstream
-        self.dialer = Dialer(upstream, source)
+        self.dialer = Dialer(upstream, source, listed)
         self.quota = quota
         self.age_s = age_s
         self.shared_pool: Pool | None = None  # for a protocol whose connections serve any caller
@@ -21,8 +28,10 @@ class Connector:
     def reaches(self, upstream: Upstream, age_s: float) -> bool:
         return (self.upstream, self.age_s) == (upstream, age_s)
 
-    def to(self, endpoint: Endpoint) -> "Connector":
-        return Connector(structs.replace(self.upstream, endpoint=endpoint), self.quota, self.age_s)
+    def to(self, endpoint: Endpoint, listed: bool) -> "Connector":
+        return Connector(
+            structs.replace(self.upstream, endpoint=endpoint), self.quota, self.age_s, listed=listed
+        )
 
     def for_source(self, source: str) -> "Connector":
         """Its twin, whose connections come from this address. It is closed along with this one."""

@@ -144,6 +144,10 @@ class Dispatcher(QueueWaiter):
     def can_replay(self) -> bool:
         return not self.has_body or (self._replay is not None and self._replay.is_whole)
 
+    @property
+    def replay_bytes(self) -> int:
+        return 0 if self._replay is None else self._replay.size
+
     def _discard_replay(self) -> None:
         if self._replay is not None:
             self._replay.discard()
@@ -154,7 +158,7 @@ class Dispatcher(QueueWaiter):
     def _join_queue(self, place: Place, reuse: bool, now: float) -> None:
         exchange, gate = self.exchange, gate_of(self.exchange.cluster)
         self.queued_for, self.reuse, place.waiter = place, reuse, self
-        place.size = exchange.request.size() + (0 if self._replay is None else self._replay.size)
+        place.size = exchange.request.size() + self.replay_bytes
         place.admission.wait(place, exchange.deadline.ends_at)
         exchange.joined_queue(place.shed_at, now)
         self.watch_deadline()
@@ -332,7 +336,7 @@ class Dispatcher(QueueWaiter):
         cause = outcome.failure.cause
         for attempt in self.attempts:
             if cause is not Cause.SLOW_CALLER and (cause.is_timeout or now >= self.exchange.deadline.ends_at):
-                attempt.place.missed(now)
+                attempt.timed_out(now)
             else:
                 attempt.place.let_go()
         if outcome.late is not None:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Final
 
+from sidecar.net.memory import Charge
+
 MOST_KEPT_BYTES: Final = 64 * 1024
 PIECE_OVERHEAD_BYTES: Final = 256
 
@@ -16,11 +18,13 @@ class KeptReply:
         self.is_passed = False
         self._deliveries: list[Callable[[float], None]] = []
         self._bytes = 0
+        self._charge = Charge(0)
 
     def add(self, delivery: Callable[[float], None], size: int) -> bool:
         """Return False if it is too large to keep."""
         self._deliveries.append(delivery)
         self._bytes += size + PIECE_OVERHEAD_BYTES
+        self._charge.set(self._bytes)
         return self._bytes <= MOST_KEPT_BYTES
 
     def pass_on(self, now: float) -> None:
@@ -30,3 +34,4 @@ class KeptReply:
 
     def discard(self) -> None:
         self._deliveries.clear()
+        self._charge.set(0)

@@ -10,7 +10,9 @@ from sidecar.core.failure.causes import Cause
 from sidecar.core.permits import Permit
 from sidecar.net.addresses import NONE, AddressHealth
 from sidecar.net.dial import Dialer
+from sidecar.net.memory import memory
 from sidecar.net.pending_connect import ConnectListener, PendingConnect
+from sidecar.net.sockets import USUAL_RECEIVE_BYTES
 from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport
 from sidecar.upstream.quota import ConnectionQuota, Evictor
@@ -129,6 +131,11 @@ class Dial(ConnectListener):
         if pool.multiplexed:
             pool.shared_dial = self
         self._permit = permit = pool.quota.acquire()
+        # Each of many connections could be sent a full buffer before we had read any.
+        at_risk_bytes = pool.quota.taken * USUAL_RECEIVE_BYTES
+        pool.dialer.is_narrow = not pool.multiplexed and (
+            memory.is_tight or at_risk_bytes > memory.budget / 2
+        )
         if permit is None:
             self.fail(Cause.OVERLOADED, "too many connections are open")
         elif sock := pool.dialer.dial_now(self.avoided):

@@ -3,6 +3,7 @@
 from typing import Final
 
 from sidecar.core.permits import Permit, Usage
+from sidecar.net.memory import SMALL_BYTES, Charge, memory
 
 MOST_REPLAYED_BYTES: Final = 64 * 1024
 # On a route that has retries or hedges, so many bodies at once may be this large.
@@ -18,30 +19,35 @@ class ReplayBuffer:
         self._large_replays = large_replays
         self._permit: Permit | None = None
         self.is_whole = True
-        self._first = b""  # most bodies come in one piece, which is then never copied
-        self._rest: bytearray | None = None
+        self.size = 0
+        self._pieces: list[bytes] = []
+        self._charge: Charge | None = None
 
     def add(self, data: bytes) -> None:
         if not self.is_whole:
             return
-        if not self._first:
-            self._first = data
-        elif self._rest is None:
-            self._rest = bytearray(data)
+        pieces = self._pieces
+        if (
+            pieces and len(pieces[-1]) + len(data) < SMALL_BYTES
+        ):  # or tiny ones would take far more than their size
+            pieces[-1] += data
         else:
-            self._rest += data
-
-    @property
-    def size(self) -> int:
-        return len(self._first) + (0 if self._rest is None else len(self._rest))
+            pieces.append(data)
+        self.size += len(data)
+        if self._charge is not None:
+            self._charge.set(self.size)
+        elif self.size > SMALL_BYTES:
+            self._charge = Charge(self.size)
 
     def body(self) -> bytes:
-        return self._first if self._rest is None else self._first + bytes(self._rest)
+        return b"".join(self._pieces)
 
     def trim(self) -> None:
         """No attempt is waiting for it."""
         size, usage = self.size, self._large_replays
-        if size <= MOST_REPLAYED_BYTES:
+        if size > SMALL_BYTES and memory.is_tight:
+            self.discard()
+        if self.size <= MOST_REPLAYED_BYTES:
             return
         if self._permit is None and usage is not None and usage.taken < MOST_LARGE_REPLAYS:
             self._permit = Permit(usage)
@@ -49,6 +55,7 @@ class ReplayBuffer:
             self.discard()
 
     def discard(self) -> None:
-        self.is_whole, self._first, self._rest = False, b"", None
+        self.is_whole, self.size, self._charge = False, 0, None
+        self._pieces.clear()
         if self._permit is not None:
             self._permit.release()

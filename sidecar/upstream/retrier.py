@@ -87,6 +87,7 @@ class Retrier(Dispatcher):
             return
         if tries.may_hedge(self._obstacle(True), place.admission.may_go_at_once(place, now), now):
             self._keep_away_from(first)
+            first.seems_stuck(now)
             self._hedge = self.make_attempt(place, now)
             self.find_connection(self._hedge, self.reuse, now)
 

@@ -1,11 +1,15 @@
 """Waits for a reply whose caller has been let go: for its status or, if the work is detached, its end."""
 
 from time import monotonic
+from typing import Final
 
 from sidecar.core.failure.reply import describe_crash
 from sidecar.core.lifecycle.late import LateOutcome
 from sidecar.net.alarm import Alarm
+from sidecar.net.memory import Charge, memory
 from sidecar.upstream.attempt import CLOSED, Attempt, AttemptListener, Break
+
+OWN_BYTES: Final = 3 * 1024  # with its request
 
 
 class Watch(AttemptListener):
@@ -14,6 +18,7 @@ class Watch(AttemptListener):
         self._attempt = attempt
         self._alarm = Alarm(self._time_is_up)
         self._head_at = 0.0
+        self._charge = Charge(OWN_BYTES)
 
     def begin(self, now: float) -> None:
         late, attempt = self._late, self._attempt
@@ -22,6 +27,8 @@ class Watch(AttemptListener):
             self._give_up("grace")
             return
         self._alarm.ring_by(late.due_at)
+        if not late.to_the_end:
+            memory.note_stalled(self.give_way, True, now)
         late.watches.add(self._give_up)
         if attempt.state != CLOSED:
             attempt.discard_reply(now)
@@ -50,6 +57,9 @@ class Watch(AttemptListener):
             self._attempt.transport.catch_up()
         self._give_up("detached" if self._late.to_the_end else "grace")
 
+    def give_way(self) -> None:
+        self._give_up("memory")
+
     def _give_up(self, reason: str) -> None:
         now = monotonic()
         if self._head_at and not self._late.to_the_end:  # a head is a late reply, whatever follows
@@ -60,5 +70,6 @@ class Watch(AttemptListener):
 
     def _end(self, now: float) -> None:
         self._alarm.discard()
+        memory.forget(self.give_way)
         self._late.watches.discard(self._give_up)
         self._attempt.close(False, False, now)

@@ -52,6 +52,8 @@ def errors(text, environ=None, **flags):
         ("retry_budget: 0.1", "2: retry_budget", "like 10%"),
         ("retry_budget: 10", "2: retry_budget", "like 10%"),
         ("routes: {/a: {retry_budget: 5%}}", "2: routes > /a > retry_budget", "unknown key"),
+        ("limits: {memory: 128}", "2: limits > memory", "like 128MiB"),
+        ("limits: {memory: 50%}", "2: limits > memory", "at least 64MiB"),
         ("mode: watch", "2: mode", "enforce or observe"),
         ("stream: 5", "2: stream", "write 5s"),
         ("stream: often", "2: stream", "auto, true, false"),

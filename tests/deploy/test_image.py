@@ -132,3 +132,45 @@ def test_the_compose_example(tmp_path_factory):
             see_a_200_a_504_and_a_late_reply(compose("ps", "--quiet", "sidecar").strip())
         finally:
             compose("down")
+
+
+STALL = """
+import socket, threading, time, urllib.request
+def pour(sock):
+    sock.settimeout(60)
+    try:
+        if b"/large" not in sock.recv(100_000):
+            return sock.sendall(b"HTTP/1.1 204 -\\r\\nConnection: close\\r\\n\\r\\n")
+        sock.sendall(b"HTTP/1.1 200 OK\\r\\n\\r\\n")
+        while True:
+            sock.sendall(b"x" * 65536)
+    except OSError:
+        sock.close()
+def serve(listener):
+    while True:
+        sock = listener.accept()[0]
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
+        threading.Thread(target=pour, args=(sock,), daemon=True).start()
+listener = socket.create_server(("127.0.0.1", 8001), backlog=4096)
+threading.Thread(target=serve, args=(listener,), daemon=True).start()
+callers = []
+for number in range(3000):
+    callers.append(socket.create_connection(("127.0.0.1", 8800)))
+    head = b"GET /large HTTP/1.1\\r\\nHost: a" + (b"\\r\\n\\r\\n" if number % 2 else b"a" * 60_000)
+    try:
+        callers[-1].sendall(head)
+    except OSError:
+        pass
+time.sleep(3)
+print(urllib.request.build_opener(urllib.request.ProxyHandler({})).open("http://127.0.0.1:8800/small").status)
+"""
+
+
+def test_it_stays_inside_its_containers_memory_limit(contain, beside_a_service):
+    limit = ["--memory=128m", "--memory-swap=128m", "--env=SIDECAR_UPSTREAM=http://127.0.0.1:8001"]
+    sidecar = contain(beside_a_service, *limit)
+    assert wait_for(lambda: events(sidecar, "started"), "the start")[0]["memory_limit"] == 128 << 20
+    stall = ["run", "--rm", beside_a_service, "--entrypoint=python", image(), "-c", STALL]
+    assert run("podman", *stall).split() == ["204"]
+    assert 'cause="overloaded"' in curl("http://127.0.0.1:8802/metrics")[1]
+    assert stop(sidecar) == 0

@@ -13,6 +13,7 @@ import pytest
 
 from sidecar.listeners.accept import accept
 from sidecar.net.refusals import Refusals
+from sidecar.net.transport import LEAST_READ_BYTES
 from tests.support.loop import on_our_loop
 from tests.support.messages import (
     is_matter_of_taste,
@@ -52,7 +53,8 @@ class Rig:
     async def _send(self, sock, data):
         with suppress(ConnectionError):
             for piece in split(self.rng, data):
-                await self.loop.sock_sendall(sock, piece)
+                for at in range(0, len(piece), LEAST_READ_BYTES):  # a packet that is read in part is lost
+                    await self.loop.sock_sendall(sock, piece[at : at + LEAST_READ_BYTES])
 
     async def _receive(self, sock):
         try:

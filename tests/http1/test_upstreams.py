@@ -231,3 +231,14 @@ def test_a_slow_lookup_blocks_neither_probes_nor_reloads_nor_the_exit(start_with
     warm(sidecar, service)
     sidecar.process.terminate()
     assert sidecar.wait() == 0
+
+
+def test_a_tls_session_is_resumed(start, make_service):
+    service, trust = make_service("https")
+    sidecar, resumed = start(f"{trust}keepalive: 0s", service.url), []
+    for _ in range(3):
+        caller, upstream = sidecar.send(request()), service.take()
+        resumed.append(upstream.sock.session_reused)
+        upstream.send(reply())
+        assert caller.read_message().status == 200
+    assert resumed == [False, True, True]

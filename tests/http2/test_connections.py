@@ -4,6 +4,8 @@ import json
 import signal
 import struct
 import time
+from contextlib import suppress
+from itertools import count
 
 import pytest
 
@@ -35,7 +37,7 @@ from tests.support.frames import (
     settings,
     words,
 )
-from tests.support.wire import eventually
+from tests.support.wire import eventually, in_background
 
 GET = [(":method", "GET"), (":scheme", "http"), (":path", "/")]
 STREAM_WINDOW = 256 * 1024 - 1
@@ -284,7 +286,56 @@ def test_a_silent_caller_is_not_kept_for_ever(h2, limit, sent, code):
 def test_a_malformed_request_fails_alone(pair, fields, status):
     caller = Peer.client(pair[0].connect()).fields(1, fields, True)
     assert cause_of(caller.read_message()) == (status, "bad_request")
+    is_malformed = status == 400 and ("x-deadline-ms", "soon") not in fields
+    assert [(got.kind, got.code) for got in caller.until_quiet()] == [(RST, PROTOCOL_ERROR)] * is_malformed
+
+
+@pytest.mark.parametrize("ending", ["reset", "reply", "never opened"])
+def test_a_stream_that_its_caller_has_closed_takes_no_more(h2, ending):
+    _, caller, upstream = h2()
+    caller.next_id = 7
+    stream, far = caller.request(end=ending != "reset"), upstream.read().stream
+    if ending == "reset":
+        caller.send(RST, 0, stream, words(CANCEL))
+    else:
+        upstream.reply(far)
+        caller.read_message()
+    stream = 5 if ending == "never opened" else stream
+    assert caller.data(stream, b"more").read(RST).code == CLOSED
+    assert caller.fields(3, GET, True).read(GOAWAY).code == CLOSED
+
+
+def test_frames_that_crossed_our_own_reset_are_dropped(h2):
+    _, caller, upstream = h2()
+    stream = caller.request("POST /", end=False)
+    upstream.send(RST, 0, upstream.read(HEADERS).stream, words(CANCEL))
+    caller.read(RST)
+    assert caller.data(stream, b"on its way").fields(stream, {"x-sum": "1"}, True).until_quiet() == []
+
+
+def test_a_window_that_overflows_ends_its_stream_alone(h2):
+    _, caller, _ = h2()
+    stream = caller.request()
+    assert caller.send(WINDOW, 0, stream, words(2**31 - 1)).read(RST).code == FLOW_ERROR
     assert caller.until_quiet() == []
+
+
+@pytest.mark.parametrize("flaw", ["short body", "bad trailers", "no time"])
+def test_no_flaw_lets_a_caller_flood_the_service_with_resets(h2, flaw):
+    sidecar, caller, upstream = h2("concurrency: none\ngrace: 0s")
+    fields = {"short body": {"content-length": "9"}, "no time": {"x-deadline-ms": "3"}}.get(flaw, {})
+    caller.send(WINDOW, 0, 0, words(1 << 30))
+    in_background(lambda: [upstream.read() for _ in count()])
+    with suppress(OSError, EOFError):
+        for _ in range(15):
+            streams = [caller.request("POST /", fields, end=flaw == "no time") for _ in range(200)]
+            caller.until_quiet()
+            for stream in streams if flaw != "no time" else ():
+                caller.data(stream, b"x", True) if flaw == "short body" else caller.fields(stream, GET, True)
+            eventually(lambda: not sidecar.metric("in_flight"))
+            if sidecar.events("goaway"):
+                break
+    sidecar.event("goaway")
 
 
 @pytest.mark.parametrize(
@@ -315,6 +366,9 @@ def test_a_malformed_reply_is_a_502(h2, send):
         (frame(HEADERS, 13, 1, b"\x09\x82"), PROTOCOL_ERROR),
         (frame(HEADERS, 1, 1, b"\x82") + frame(PING, 0, 0, b"8 bytes."), PROTOCOL_ERROR),
         (frame(CONTINUATION, 4, 1), PROTOCOL_ERROR),
+        (frame(HEADERS, 37, 1, words(1) + b"\x0f\x82"), PROTOCOL_ERROR),
+        (frame(PRIORITY, 0, 1, words(1) + b"\x0f"), PROTOCOL_ERROR),
+        (frame(HEADERS, 5, 1, b"\x82\x86\x84\x21"), COMPRESSION_ERROR),
         (frame(HEADERS, 5, 1, b"\x80"), COMPRESSION_ERROR),
         (frame(HEADERS, 5, 1, b"\x00\x01a"), COMPRESSION_ERROR),
         (frame(HEADERS, 0, 1) + frame(CONTINUATION, 0, 1, b"\0" * 16384) * 17, CALM),

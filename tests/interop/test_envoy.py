@@ -11,7 +11,7 @@ import pytest
 from tests.interop.servers import serving
 from tests.support.callers import CALLERS
 from tests.support.upstreams import Upstream
-from tests.support.wire import connect, free_port
+from tests.support.wire import connect, eventually, free_port
 
 pytestmark = pytest.mark.skipif(not find_spec("envoy"), reason="Envoy is not installed")
 
@@ -93,4 +93,5 @@ def test_uploads_conversations_and_downloads_outlast_envoys_timeout(edge):
 
 def test_a_stuck_service_is_a_timeout_and_never_a_caller_that_has_gone(edge):
     assert edge.request().result().status == 504
+    eventually(lambda: edge.outer.metric("requests_total"))  # Envoy may have answered first
     assert (edge.outer.metric("requests_total", code="504"), edge.outer.metric("failures_total")) == (1, 0)

@@ -55,8 +55,10 @@ class Frame:
 
 
 class Peer:
-    def __init__(self, wire):
+    def __init__(self, wire, is_server=False):
+        self.is_server = is_server
         self.wire, self.next_id, self.credit = wire, 1, {}
+        self.window = 65_535  # that the other end gives each stream at first
         self._encoder, self._decoder = hpack.Encoder(), hpack.Decoder(1 << 20)
 
     @classmethod
@@ -66,7 +68,7 @@ class Peer:
     @classmethod
     def server(cls, wire, *pairs):
         assert wire.read(len(PREFACE)) == PREFACE
-        return cls(wire.send(settings(*pairs)))
+        return cls(wire.send(settings(*pairs)), is_server=True)
 
     def send(self, *arguments):
         self.wire.send(frame(*arguments))
@@ -115,12 +117,17 @@ class Peer:
             got.fields = [tuple(field) for field in self._decoder.decode(got.payload)]
         elif got.kind == WINDOW:
             self.credit[stream] = self.credit.get(stream, 0) + got.code
+        elif got.kind == SETTINGS:
+            self.window = dict(struct.iter_unpack(">HI", got.payload)).get(INITIAL_WINDOW, self.window)
         return got
 
     def read(self, kind=None):
-        """The next frame that is not about settings or windows."""
-        while (got := self.read_any()).kind in (SETTINGS, WINDOW):
-            pass
+        """The next frame that is not about settings or windows. A server answers the pings on the way."""
+        while (got := self.read_any()).kind in (SETTINGS, WINDOW, PING):
+            if got.kind == PING and (got.flags or kind == PING or not self.is_server):
+                break
+            if got.kind == PING:
+                self.send(PING, 1, 0, got.payload)
         assert kind in (None, got.kind), got
         return got
 

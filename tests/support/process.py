@@ -6,10 +6,12 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 from textwrap import dedent
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.forked import Forked
 from tests.support.wire import PATIENCE_S, connect, eventually, in_background, request
 
 COMMAND = [sys.executable, "-m", "sidecar"]
@@ -36,11 +38,13 @@ def _port_of(address):
 
 class Sidecar:
     def __init__(self, arguments, command=COMMAND, read_log=True, variables=None):
-        self.process = subprocess.Popen(
-            [*command, *map(str, arguments)],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=environment(**variables or {}),
+        """With no `command`, it is forked."""
+        arguments, variables = [*map(str, arguments)], environment(**variables or {})
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self.process = (
+            subprocess.Popen([*command, *arguments], env=variables, **pipes)
+            if command
+            else Forked(arguments, variables)
         )
         self.log, self.text, self._wires = [], [], []
         while not self.log:
@@ -100,15 +104,17 @@ class Sidecar:
     @contextmanager
     def paused(self):
         self.process.send_signal(signal.SIGSTOP)
-        os.waitpid(self.process.pid, os.WUNTRACED)
+        eventually(lambda: ") T " in Path(f"/proc/{self.process.pid}/stat").read_text())
         try:
             yield
         finally:
             self.process.send_signal(signal.SIGCONT)
 
-    def hang_up(self):
+    def hang_up(self, abort=False):
+        """A close waits for any thread that is reading, and an abort does not."""
         while self._wires:
-            self._wires.pop().close()
+            wire = self._wires.pop()
+            wire.abort() if abort else wire.close()
 
     def wait(self):
         status = self.process.wait(PATIENCE_S)

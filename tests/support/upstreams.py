@@ -50,6 +50,12 @@ class _Http1Received(Received):
         self._send(data)
         return self
 
+    def pour(self):
+        """A reply with no end."""
+        self.head(200, {"content-length": 1 << 40})
+        while True:
+            self.wire.send(b"x" * 65536)
+
     def _send(self, data):
         with suppress(OSError):
             self.wire.send(data)
@@ -70,6 +76,10 @@ class _Http2Received(Received):
     def data(self, data, end=False):
         self._connection.send(frames.data_frames(self._stream, data, end))
         return self
+
+    def pour(self):
+        """A reply with no end, as far as its first window goes."""
+        self.head().data(b"x" * self._connection.peer.window)
 
     def grpc_error(self, code, fields=()):
         """A reply of trailers alone."""
@@ -120,13 +130,13 @@ def _serve_http1(wire, handle):
 def _serve_http2(wire, handle):
     connection, streams = _Http2Connection(wire), {}
     while True:
-        got = connection.peer.read()
+        got = connection.peer.read_any()
         if got.kind == frames.PING:
             connection.send(frames.frame(frames.PING, 1, 0, got.payload))
         elif got.kind == frames.HEADERS and got.stream not in streams and got.stream <= connection.last_taken:
             streams[got.stream] = _Http2Received(connection, got)
             handle(streams[got.stream])
-        if received := streams.get(got.stream):
+        if got.kind != frames.WINDOW and (received := streams.get(got.stream)):
             received.body += got.payload if got.kind == frames.DATA else b""
             if got.ends:
                 received.ended.set()

@@ -74,7 +74,7 @@ def fail(
     exchange: Exchange, cause: Cause, now: float, why: str = "", error: str = "", status: int = 0
 ) -> Outcome:
     """The caller is told `why`. Only the log gets `error`, which may hold addresses."""
-    if exchange.sent and cause.status == 503 and cause is not Cause.SHUTDOWN:
+    if exchange.sent and cause.status == 503 and cause not in (Cause.SHUTDOWN, Cause.OVERLOADED):
         cause = Cause.CONNECTION_LOST  # it was a later attempt that found nobody
     phase, upstream_status = exchange.phase, exchange.status
     at_work = phase in (AWAITING, BODY, STREAMING) and cause not in _WORK_ENDS_WITH

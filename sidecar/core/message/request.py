@@ -25,6 +25,7 @@ class Request(Head):
     expects_continue = False
     request_id = b""
     try_token = b""  # from the sidecar of its caller, if that may repeat it
+    charge: object = None  # for its memory, if it is large
     came_from = ""  # with that token: the address and port of its connection
 
     def __init__(self, method: bytes, target: bytes) -> None:
