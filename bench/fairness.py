@@ -1,4 +1,4 @@
-"""How much later a 504 comes, on another connection, beside a neighbour that is greedy for the proxy's time."""
+"""How much later a 504 comes, on another connection, beside a neighbour that is greedy for CPU time."""
 
 import asyncio
 from statistics import median

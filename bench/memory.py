@@ -33,7 +33,10 @@ HOGS = {
 def _kernel_bytes(proxy: Server, upstream_port: int) -> int:
     """In the buffers of the proxy's own ends of the neighbour's connections."""
     ours = f"sport = :{proxy.outbound_port} or dport = :{upstream_port}"
-    said = subprocess.run(["ss", "-Htmn", ours], capture_output=True, text=True, check=True).stdout
+    said = subprocess.run(["ss", "-HtmneO", ours], capture_output=True, text=True, check=True).stdout
+    said = re.sub(
+        r"(?m)^ESTAB.* ino:0 .*", "", said
+    )  # a cgroup is not charged for one that is yet to be accepted
     return sum(int(r) + int(w) for r, w in re.findall(r"skmem:\(r(\d+),rb\d+,t\d+,tb\d+,f\d+,w(\d+)", said))
 
 
@@ -97,7 +100,9 @@ def run(proxies: list[str]) -> dict[str, bool]:
             ]
             if ours := results.get("sidecar"):
                 cells.append(f"{ours[2]:.0f}")
-                said = f"memory: {title}, times {times}: {ours[0]:.0f} MiB, {ours[1]:.0%} served, {ours[2]:.0f} kept"
+                said = "memory: {}, times {}: {:.0f} MiB, {:.0%} served, {:.0f} kept".format(
+                    title, times, *ours
+                )
                 verdicts[said] = (
                     ours[0] <= MEMORY_LIMIT_MIB and ours[1] >= LEAST_SERVED and ours[2] <= MOST_KEPT_MIB
                 )

@@ -128,7 +128,7 @@ class SoakOfFeatures:
     def __init__(self, _: str) -> None:
         install_test_peers()
         self._ports, self._upstreams = ([free_port() for _ in range(3)] for _ in range(2))
-        keys = f"timeout: {2 * LIMIT_MS}ms, retry: true, hedge: 30ms, retry_budget: 20%, concurrency: 8, grace: 200ms"
+        keys = "timeout: 200ms, retry: true, hedge: 30ms, retry_budget: 20%, concurrency: 8, grace: 200ms"
         sides = [
             f"listen: {port}, upstream: 'http://127.0.0.1:{upstream}', {keys}"
             for port, upstream in zip(self._ports, self._upstreams, strict=True)

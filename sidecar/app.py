@@ -100,7 +100,7 @@ class App:
 
     async def serve(self, started: Callable[[Mapping[str, object]], None] | None = None) -> None:
         """Until a signal says to stop. `started` is given the fields of that event, addresses included."""
-        loop, settings = asyncio.get_running_loop(), self.settings
+        loop = asyncio.get_running_loop()
         logging.getLogger().addHandler(LibraryLogHandler(self._log))
         loop.add_signal_handler(signal.SIGTERM, self._stopping.set)
         loop.add_signal_handler(signal.SIGINT, self._interrupt)
@@ -108,19 +108,9 @@ class App:
         loop.add_signal_handler(signal.SIGUSR1, self._leave)
 
         self._listeners.listen()
-        admin = await AdminServer(self).start(settings.admin)
+        admin = await AdminServer(self).start(self._admin)
         _tune_interpreter()
-        facts = {
-            "version": __version__,
-            "compiled": not isinstance(Transport.send, FunctionType),
-            "service": settings.service,
-            **self._listeners.addresses(),
-            "admin": str(admin),
-            **({"upstream": str(settings.inbound.upstream.endpoint)} if settings.inbound else {}),
-            "routes": _count_routes(settings),
-            "connection_limit": self._connection_limit,
-            "memory_limit": memory.limit,
-        }
+        facts = self._facts(str(admin))
         self._log.emit("started", facts)
         if started is not None:
             started(facts)
@@ -133,6 +123,20 @@ class App:
         await self._drain()
         for chore in chores:
             chore.cancel()
+
+    def _facts(self, admin: str) -> dict[str, object]:
+        settings = self.settings
+        return {
+            "version": __version__,
+            "compiled": not isinstance(Transport.send, FunctionType),
+            "service": settings.service,
+            **self._listeners.addresses(),
+            "admin": admin,
+            **({"upstream": str(settings.inbound.upstream.endpoint)} if settings.inbound else {}),
+            "routes": _count_routes(settings),
+            "connection_limit": self._connection_limit,
+            "memory_limit": memory.limit,
+        }
 
     def _interrupt(self) -> None:
         """A second Ctrl-C stops at once."""

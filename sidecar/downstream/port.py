@@ -34,8 +34,13 @@ class ListenerGroup:
         self.callers: set[Caller] = set()
         self.streams = 0  # of HTTP/2, in flight
         self.draining = False
-        self.limits = limits
         self._capacity = capacity
+        self.configure(limits)
+
+    def configure(self, limits: Limits) -> None:
+        self.limits = limits
+        # Every request reads these, and a Struct's fields are looked up by name.
+        self.head_bytes, self.caller_idle_s = limits.head_bytes, limits.caller_idle_s
 
     @property
     def connection_limit(self) -> int:

@@ -25,7 +25,7 @@ from sidecar.http1.replies import render_failure
 from sidecar.http1.request_shape import PLAIN
 from sidecar.http1.requests import HTTP2_BEGINNING, Http1Request, RequestParser, request_reader
 from sidecar.net.alarm import Alarm, soon
-from sidecar.net.memory import OUT_OF_MEMORY, SMALL_BYTES
+from sidecar.net.memory import OUT_OF_MEMORY, SMALL_BYTES, memory
 from sidecar.net.transport import Transport
 from sidecar.upstream.connector import Connector
 from sidecar.upstream.dispatch import expire_due
@@ -61,11 +61,11 @@ class Http1Caller(Transport):
         self._head_began_at: float | None = None
         self._lingering_since_at: float | None = None
         self._private_pool: Http1Pool | None = None
-        self._wait_until(monotonic() + group.limits.caller_idle_s)
+        self._wait_until(monotonic() + group.caller_idle_s)
 
     @property
     def head_limit(self) -> int:
-        return self.group.limits.head_bytes
+        return self.group.head_bytes
 
     # Events
 
@@ -205,7 +205,7 @@ class Http1Caller(Transport):
             return shared_pool(connector)
         if private is not None:
             private.close()
-        self._private_pool = Http1Pool(connector, self.group.limits.caller_idle_s, inf)
+        self._private_pool = Http1Pool(connector, self.group.caller_idle_s, inf)
         self._private_pool.is_private = True
         return self._private_pool
 
@@ -216,7 +216,7 @@ class Http1Caller(Transport):
         if not keep_alive or self.at_eof:
             self._linger(now, said_all=relay is not None and relay.request.is_last and not self.queued)
             return
-        self._wait_until(now + self.group.limits.caller_idle_s)
+        self._wait_until(now + self.group.caller_idle_s)
         if not self.reading:  # later, or a long pipeline of refusals would recurse
             soon(self._take_queued)
 
@@ -227,14 +227,18 @@ class Http1Caller(Transport):
     def held_bytes(self) -> int:
         return super().held_bytes() + self._heads.size + len(self.queued)
 
+    def is_finished(self) -> bool:
+        return self._lingering_since_at is not None
+
     def make_way(self) -> None:
         if self.relay is not None:
             self.relay.give_way()
         elif self._heads.partial is not None and not self.undelivered_bytes():
             self._refuse_unread(Cause.OVERLOADED, OUT_OF_MEMORY)
-            self.measure()
-        else:
+        elif self._owes_reply:
             self.reset()
+        else:
+            self.drop()
 
     def crashed(self, error: Exception) -> None:
         """An exception ends this caller's request, and nothing else."""
@@ -286,9 +290,11 @@ class Http1Caller(Transport):
         elif self._lingering_since_at is None:
             self._lingering_since_at = now
             self.queued, self._heads.partial = b"", None
+            if memory.is_tight:
+                self.measure()
             self.end_writing()
             self.read(True)
-            self._wait_until(now + min(LINGER_SILENCE_S, self.group.limits.caller_idle_s))
+            self._wait_until(now + min(LINGER_SILENCE_S, self.group.caller_idle_s))
 
     def _wait_until(self, due_at: float) -> None:
         self._due_at = due_at

@@ -14,7 +14,7 @@ from sidecar.http1.layout import CHUNKED
 from sidecar.http1.replies import render_failure
 from sidecar.http1.reply_shape import ReplyShape
 from sidecar.http1.requests import Http1Request
-from sidecar.net.memory import SMALL_BYTES, Charge
+from sidecar.net.memory import SMALL_BYTES, Charge, memory
 from sidecar.upstream.attempt import Attempt
 from sidecar.upstream.dispatch import UNWANTED, UPLOADED
 from sidecar.upstream.pool import Pool
@@ -159,7 +159,7 @@ class Http1Relay(ReplyReceiver):
             caller.relay_ended(False, now)
         else:
             closes = failure.cause in _CLOSING_CAUSES or caller.group.draining or self.upload != UPLOADED
-            stays = self._keep_alive and not closes
+            stays = self._keep_alive and not (closes or memory.is_crowded)
             caller.send(render_failure(failure, self.request.shape.traits, stays))
             caller.relay_ended(stays, now)
 

@@ -33,13 +33,14 @@ class Http1Request(Request):
     _whole: WholeHead | None = None  # those parts joined, if a header has been looked up
 
     def __init__(
-        self, method: bytes, target: bytes, shape: RequestShape, length: int, parts: list[bytes]
+        self, method: bytes, target: bytes, shape: RequestShape, length: int, parts: list[bytes], size: int
     ) -> None:
         super().__init__(method, target)
         self.is_rpc, self.expects_continue = shape.is_rpc, shape.expects_continue
         self.shape = shape
         self.length = length  # of the body, or CHUNKED
         self._parts = parts
+        self._size = size
 
     @property
     def is_last(self) -> bool:
@@ -53,10 +54,7 @@ class Http1Request(Request):
         return self._whole.values(name)
 
     def size(self) -> int:
-        size = 0
-        for part in self._parts:
-            size += len(part)
-        return size
+        return self._size
 
     def value_at(self, position: int) -> bytes:
         return self._parts[position].strip(b" \t")
@@ -123,6 +121,6 @@ class RequestParser:
             length = int(parts[shape.length_at]) if shape.length_at else shape.length
         except ValueError:
             raise BadMessage(TOO_MANY_ZEROS) from None
-        request = Http1Request(method, target, shape, length, parts)
+        request = Http1Request(method, target, shape, length, parts, len(head))
         edit_on_arrival(request, edits, shape.positions, peer)
         return request

@@ -80,6 +80,7 @@ class Http2Caller(Connection):
 
     def received(self, data: bytes, now: float) -> None:
         if self._lingering:
+            self._has_whole_frames = False
             return
         if self._preface:
             expected, self._preface = self._preface[: len(data)], self._preface[len(data) :]

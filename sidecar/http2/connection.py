@@ -58,10 +58,10 @@ from sidecar.http2.frames import (
     word,
 )
 from sidecar.http2.stream import Stream
-from sidecar.net.alarm import schedule, soon
+from sidecar.net.alarm import schedule
 from sidecar.net.memory import SMALL_BYTES, memory
 from sidecar.net.tls import TlsSession
-from sidecar.net.transport import Transport, batch
+from sidecar.net.transport import MOST_CATCH_UP_READS, Transport, batch
 
 MOST_BACKLOG_BYTES: Final = 1024 * 1024
 # Only writing shows that the socket is full. Data alone must never fill the backlog: two peers that each
@@ -100,7 +100,7 @@ class Connection(Transport):
         self._frames: list[bytes] = []
         self._unflushed = 0  # bytes of data among them
         self._unread = b""  # the beginning of a frame or, between two slices, whole frames too
-        self._is_between_slices = False
+        self._has_whole_frames = False
         self._unacknowledged = 0
         self._block: bytearray | None = None  # a head that is still being continued
         self._block_id = self._block_flags = 0
@@ -192,7 +192,7 @@ class Connection(Transport):
 
     def flow_changed(self) -> None:
         if not self.blocked:
-            self.read(not self._is_between_slices)
+            self.read(True)
             self._pump(monotonic())
 
     def _pump(self, now: float) -> None:
@@ -236,31 +236,27 @@ class Connection(Transport):
         except ConnectionFault as fault:
             self.give_up(fault)
         self._unread = b"" if self.fault else data[at:]
+        self._has_whole_frames = is_cut_short
         if is_cut_short:
-            self._end_slice()
+            self.rest()
             return
         if not self.greeted and (why := other_protocol(self._unread)):  # an alert is shorter than any frame
             self.give_up(ConnectionFault(PROTOCOL_ERROR, why))
         if self.head_began_at is None and (self._block is not None or self._unread[3:4] == b"\x01"):
             self.head_began_at = now
 
-    def _end_slice(self) -> None:
-        if not self._is_between_slices:
-            self._is_between_slices = True
-            self.read(False)
-            soon(self._next_slice)
+    def end_rest(self) -> None:
+        super().end_rest()
+        self.received(b"", monotonic())
 
-    def _next_slice(self) -> None:
-        self._is_between_slices = False
-        try:
-            if self.open:
-                self.received(b"", monotonic())
-                self.read(not (self._is_between_slices or (self.blocked and self.is_clogged)))
-        except Exception as error:
-            self.crashed(error)
+    def catch_up(self, reads: int = MOST_CATCH_UP_READS) -> None:
+        if self.open and self._has_whole_frames:  # the socket's end must not overtake those
+            self.received(b"", monotonic())
+        else:
+            super().catch_up(reads)
 
     def held_bytes(self) -> int:
-        unread = len(self._unread) if self._is_between_slices else 0
+        unread = len(self._unread) if self._has_whole_frames else 0
         return super().held_bytes() + unread + (0 if self._block is None else len(self._block))
 
     def _frame(self, kind: int, flags: int, stream_id: int, payload: bytes, now: float) -> None:
@@ -420,12 +416,12 @@ class Connection(Transport):
         self.faulted(fault)
 
     def ended(self, broken: bool) -> None:
+        while self.open and self._has_whole_frames and not broken:  # its last replies may be among them
+            self.received(b"", monotonic())
         self.drop()
 
     def write_failed(self) -> None:
         for _ in range(MOST_LAST_SLICES):  # a GOAWAY or a last reply may be waiting
-            if self._is_between_slices:
-                self._next_slice()
             self.catch_up()
         self.drop()
 

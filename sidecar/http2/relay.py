@@ -183,6 +183,10 @@ def _is_callers_doing(failure: Failure) -> bool:
 
 def send_failure(stream: Stream, failure: Failure, head_only: bool, is_malformed: bool) -> None:
     headers, body = failure.render()
+    if failure.cause is Cause.OVERLOADED and len(body) > min(
+        stream.send_window, stream.connection.send_window
+    ):
+        body = b""  # it would wait in the memory that has run short
     fields = [(b":status", b"%d" % failure.status, False), *_as_fields(headers)]
     if body:
         fields.append((b"content-length", b"%d" % len(body), True))

@@ -9,6 +9,7 @@ from sidecar.downstream.port import Peer, Port
 from sidecar.http1.caller import Http1Caller
 from sidecar.http1.replies import render_failure
 from sidecar.http1.request_shape import PLAIN
+from sidecar.net.footprint import must_start_narrow
 from sidecar.net.memory import OUT_OF_MEMORY, memory
 from sidecar.net.refusals import Refusals
 from sidecar.net.source_address import LOCAL, source_for
@@ -22,7 +23,10 @@ def accept(port: Port, refusals: Refusals, sock: socket.socket, address: str) ->
         refusals.refuse(sock, render_failure(failure, PLAIN, keep_alive=False))
         return
     source = source_for(sock, address) if port.cluster.info.direction == INBOUND else LOCAL
-    group.callers.add(Http1Caller(sock, Peer(port, address.encode(), source), _accept_http2))
+    caller = Http1Caller(sock, Peer(port, address.encode(), source), _accept_http2)
+    group.callers.add(caller)
+    if must_start_narrow(len(group.callers)):  # it may have filled its buffer while it waited to be accepted
+        caller.measure()
 
 
 def _accept_http2(sock: socket.socket, peer: Peer, data: bytes, now: float) -> None:

@@ -93,7 +93,7 @@ class ListenerManager:
         registries.watches.limit, registries.recent.detached_limit = limits.watches, limits.detached
         registries.parents.link_by = outbound.link_by if outbound else ()
         for group in self.groups.values():
-            group.limits = limits
+            group.configure(limits)
         old_connectors = self._connectors()
         self._clusters = {_key_of(each): self._cluster(each, settings) for each in settings.clusters}
         self.stats.adopt((info.direction, info.upstream_name, info.routes) for info in self.clusters)

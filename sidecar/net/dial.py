@@ -107,7 +107,7 @@ class Dialer:
         sock = socket.socket(family)
         try:
             if self.is_narrow:
-                sockets.narrow_receiving(sock)
+                sockets.start_receiving(sock, narrow=True)
             if source is not None:
                 source.bind(sock)
         except OSError:

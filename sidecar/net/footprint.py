@@ -14,10 +14,15 @@ from sidecar.net.memory import SMALL_BYTES, memory
 
 SOCKET_BYTES: Final = 3584  # the kernel's, for one with empty buffers
 MOST_RECEIVE_BYTES: Final = 2 * 1024 * 1024  # once its buffer has grown to this, it is held there
-PROMISED_SHARE: Final = 0.25  # of the budget, by which all receive buffers together may grow
+PROMISED_SHARE: Final = 0.25  # of the budget, by which all socket buffers together may grow
 BUSY_ROUND_S: Final = 0.05
 QUIET_ROUND_S: Final = 1.0
 MOST_IN_A_ROUND: Final = 500
+
+
+def must_start_narrow(connections: int) -> bool:
+    """Each of so many could be sent a full buffer before we had read any."""
+    return memory.is_tight or connections * sockets.USUAL_RECEIVE_BYTES > PROMISED_SHARE * memory.budget
 
 
 class Metered:
@@ -33,17 +38,25 @@ class Metered:
             "_sent_bytes",
             "_measured_at_sent",
         ),
-        *("_delivered", "_is_busy", "_is_stalled", "_is_narrow", "_is_held"),
+        *(
+            "_delivered",
+            "_is_busy",
+            "_is_stalled",
+            "_most_unsent",
+            "_first_most_received",
+            "_last_read_bytes",
+            "_is_held",
+        ),
     )
 
     def __init__(self, sock: socket.socket, own_bytes: int) -> None:
         """`own_bytes` is what it takes while it holds no data."""
         self._socket = sock
         self._own_bytes = self._charged = own_bytes + SOCKET_BYTES
-        self._kernel_bytes = self._promised = 0
+        self._kernel_bytes = self._promised = self._first_most_received = self._last_read_bytes = 0
         self._sent_bytes = self._measured_at_sent = self._delivered = 0
         self._is_busy = self._is_stalled = self._is_held = False
-        self._is_narrow: bool | None = None  # until it has been told either
+        self._most_unsent = 0  # until it has been told
         memory.in_kernel += SOCKET_BYTES
         memory.add(self._charged)
         rounds.add(self)
@@ -54,6 +67,14 @@ class Metered:
         """Those that wait in our own memory, for this peer to read or to send more."""
         raise NotImplementedError
 
+    def is_filling(self) -> bool:
+        """It is not being read, and its peer has much more to send."""
+        raise NotImplementedError
+
+    def is_finished(self) -> bool:
+        """It only waits for its peer to close, so it can make way though it holds no data."""
+        return False
+
     def give_way(self) -> None:
         raise NotImplementedError
 
@@ -61,6 +82,13 @@ class Metered:
         raise NotImplementedError
 
     # The account
+
+    def expect_reply(self, is_narrow: bool) -> None:
+        """It is charged a full buffer until it is first measured, so a burst cannot outrun the account."""
+        size = sockets.NARROW_RECEIVE_BYTES if is_narrow else sockets.USUAL_RECEIVE_BYTES
+        self._charge(self._own_bytes + size, size)
+        self._first_most_received, self._measured_at_sent = size, -1
+        self._hold(is_narrow, size)
 
     def note_bulk(self) -> None:
         if not self._is_busy:
@@ -70,10 +98,12 @@ class Metered:
         if not self._charged:
             return
         received, most_received, unsent = sockets.buffers(self._socket)
-        self._bound_buffers(most_received)
         held, delivered = self.held_bytes(), self._sent_bytes - unsent
+        self._bound_buffers(most_received, held > 0 and unsent > 0)
+        if self.is_filling():
+            received = max(received, most_received)
         self._charge(self._own_bytes + held + received + unsent, received + unsent)
-        if held + unsent > SMALL_BYTES:
+        if held + unsent > SMALL_BYTES or self.is_finished():
             self._is_stalled = True
             memory.note_stalled(self.give_way, delivered > self._delivered, monotonic())
         else:
@@ -83,21 +113,41 @@ class Metered:
             self._is_busy = True
             rounds.busy.add(self)
 
-    def _bound_buffers(self, most_received: int) -> None:
-        is_tight, promised = memory.is_tight, max(most_received - sockets.USUAL_RECEIVE_BYTES, 0)
+    def _bound_buffers(self, most_received: int, is_blocked: bool) -> None:
+        self._first_most_received = self._first_most_received or min(
+            most_received, sockets.USUAL_RECEIVE_BYTES
+        )
+        is_tight, room = memory.is_tight, PROMISED_SHARE * memory.budget - memory.promised + self._promised
+        # One that began narrow jumps to about the usual size as soon as it is let grow.
+        grown = max(most_received, sockets.USUAL_RECEIVE_BYTES) - self._first_most_received
+        has_use = self._last_read_bytes > SMALL_BYTES or most_received >= sockets.USUAL_RECEIVE_BYTES
+        self._hold(
+            is_tight or not has_use or grown > room or most_received >= MOST_RECEIVE_BYTES, most_received
+        )
+        if self._is_held:
+            grown = max(most_received - self._first_most_received, 0)
+        room -= grown
+        is_wide = not is_tight and room >= sockets.WIDE_UNSENT_BYTES and (is_blocked or self._is_wide)
+        self._limit_unsent(is_wide, is_tight)
+        promised = grown + sockets.WIDE_UNSENT_BYTES * is_wide
         memory.promised += promised - self._promised
         self._promised = promised
-        is_held = (
-            is_tight
-            or most_received >= MOST_RECEIVE_BYTES
-            or memory.promised > PROMISED_SHARE * memory.budget
-        )
+
+    def _hold(self, is_held: bool, size: int) -> None:
         if is_held != self._is_held:
             self._is_held = is_held
-            sockets.hold_receive_buffer(self._socket, most_received, is_held)
-        if is_tight != self._is_narrow:
-            self._is_narrow = is_tight
-            sockets.limit_unsent(self._socket, is_tight)
+            sockets.hold_receive_buffer(self._socket, size, is_held)
+
+    @property
+    def _is_wide(self) -> bool:
+        return self._most_unsent == sockets.WIDE_UNSENT_BYTES
+
+    def _limit_unsent(self, is_wide: bool, is_tight: bool) -> None:
+        most = sockets.NARROW_UNSENT_BYTES if is_tight else sockets.UNSENT_BYTES
+        most = sockets.WIDE_UNSENT_BYTES if is_wide else most
+        if most != self._most_unsent:
+            self._most_unsent = most
+            sockets.limit_unsent(self._socket, most)
 
     def _charge(self, size: int, kernel_bytes: int) -> None:
         memory.in_kernel += kernel_bytes - self._kernel_bytes
@@ -118,8 +168,10 @@ class Metered:
     # Its turns
 
     def busy_turn(self) -> None:
+        if self._is_wide and self._sent_bytes == self._delivered:  # it has rested for a whole round
+            self._limit_unsent(False, False)
         self.measure()
-        if self._charged <= self._own_bytes + SMALL_BYTES:
+        if self._charged <= self._own_bytes + SMALL_BYTES and not self._is_wide:
             self._is_busy = False
             rounds.busy.discard(self)
 

@@ -4,12 +4,18 @@ import asyncio
 import errno
 import socket
 from collections.abc import Callable
+from math import inf
+from time import monotonic
 
 from sidecar.core.network import EVERY_ADDRESS, Address
 from sidecar.net import poller, sockets
+from sidecar.net.alarm import Alarm
+from sidecar.net.footprint import must_start_narrow
+from sidecar.net.transport import transports
 
 BACKLOG = 65535  # the kernel lowers it to net.core.somaxconn
 ACCEPT_BATCH = 256
+LONGEST_BATCH_S = 0.001  # the rest are accepted after the next turn
 STARVED_PAUSE_S = 0.02
 OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
@@ -45,23 +51,36 @@ class Listener:
         self.address = Address(*self._socket.getsockname()[:2])
         self._accepted = accepted
         self._batch = batch
+        self._is_narrow = False
+        self._goes_on = Alarm(self._take_turn)
         self._listen()
 
     def close(self) -> None:
         """Those who are already queued get in: they believe that they are connected."""
+        self._goes_on.discard()
         for _ in range(BACKLOG // self._batch):
-            if not self._accept_batch():
+            if not self._accept_batch(inf):
                 break
         poller.remove_reader(self._socket.fileno())
         self._socket.close()
 
     def _listen(self) -> None:
         if self._socket.fileno() >= 0:
-            poller.add_reader(self._socket.fileno(), self._accept_batch)
+            poller.add_reader(self._socket.fileno(), self._take_turn)
 
-    def _accept_batch(self) -> bool:
+    def _take_turn(self) -> None:
+        if self._accept_batch(monotonic() + LONGEST_BATCH_S) and self._batch == ACCEPT_BATCH:
+            self._goes_on.ring_by(monotonic())  # the poller would put it behind every busy connection
+        is_narrow = must_start_narrow(len(transports))
+        if is_narrow != self._is_narrow:
+            self._is_narrow = is_narrow
+            sockets.start_receiving(self._socket, is_narrow)
+
+    def _accept_batch(self, ends_at: float) -> bool:
         """Return whether more may be queued."""
         for _ in range(self._batch):
+            if monotonic() > ends_at:
+                break
             try:
                 sock, peer = self._socket.accept()
             except OSError as error:

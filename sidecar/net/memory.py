@@ -37,7 +37,7 @@ class Memory:
     def __init__(self) -> None:
         self.held = 0
         self.in_kernel = 0  # of that
-        self.promised = 0  # what receive buffers have grown by, whether or not they are full
+        self.promised = 0  # what socket buffers may have grown by, whether or not they are full
         self.streams = 0  # of HTTP/2, in flight
         self.limit = self.budget = self._tight = self._crowded = self._pressed = 0
         self._stalled: OrderedDict[GiveWay, float] = OrderedDict()  # since when, the longest first

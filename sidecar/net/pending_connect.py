@@ -2,13 +2,17 @@
 
 import asyncio
 import socket
+from typing import Final
 
 from sidecar.core.failure.causes import Cause
 from sidecar.core.permits import Permit
 from sidecar.net.dial import Dialer
+from sidecar.net.memory import Charge
 from sidecar.net.reactor import reactor
 from sidecar.net.resolver import DialError
-from sidecar.net.tls import TlsSession
+from sidecar.net.tls import TLS_SESSION_BYTES, TlsSession
+
+OWN_BYTES: Final = 8 * 1024  # with its socket
 
 
 class ConnectListener:
@@ -31,6 +35,7 @@ class PendingConnect:
         """The permit is released unless the listener is given a socket."""
         self._permit = permit
         self._listener: ConnectListener | None = listener
+        self._charge = Charge(OWN_BYTES + TLS_SESSION_BYTES * dialer.upstream.endpoint.secure)
         self._on_loop = Permit(reactor.tasks)
         self._task = asyncio.create_task(dialer.dial(alpn, avoided))
         self._task.add_done_callback(self._done)
@@ -41,6 +46,7 @@ class PendingConnect:
 
     def _done(self, task: asyncio.Task[tuple[socket.socket, TlsSession | None]]) -> None:
         self._on_loop.release()
+        self._charge.set(0)
         listener, failed = self._listener, task.cancelled() or task.exception() is not None
         self._listener = None
         if failed or listener is None:

@@ -15,7 +15,7 @@ from typing import Final
 from sidecar.core.permits import Usage
 from sidecar.net.alarm import schedule
 from sidecar.net.poller import READABLE, poller, readers
-from sidecar.net.transport import BULK_BYTES, Transport, batch, transports
+from sidecar.net.transport import BULK_BYTES, Transport, batch, resting, transports
 
 # A longer turn would make its clock, and so the budgets that it forwards, stale.
 MOST_IN_A_TURN: Final = 64
@@ -63,14 +63,16 @@ class Reactor:
                 if now >= schedule.next_at:
                     _ring_alarms(now)
                     now = monotonic()
+                if resting:  # one in each turn, however many there are
+                    _end_rest(resting.popleft())
                 batch.flush()
                 yields = self.tasks.taken > 0
-                now = _turn(0.0 if yields else max(min(ends_at, schedule.next_at) - now, 0.0))
+                now = _turn(0.0 if yields or resting else max(min(ends_at, schedule.next_at) - now, 0.0))
                 if yields or now >= ends_at:
                     return
         finally:
             schedule.is_watched = False
-            self._run_by(schedule.next_at)
+            self._run_by(0.0 if resting else schedule.next_at)
 
 
 def _ring_alarms(now: float) -> None:
@@ -80,6 +82,14 @@ def _ring_alarms(now: float) -> None:
     finally:
         batch.is_open = False
     batch.flush()
+
+
+def _end_rest(transport: Transport) -> None:
+    try:
+        if transport.open:
+            transport.end_rest()
+    except Exception as error:
+        transport.crashed(error)
 
 
 def _turn(wait_s: float) -> float:

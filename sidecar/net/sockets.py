@@ -5,8 +5,9 @@ import struct
 from contextlib import suppress
 
 USUAL_RECEIVE_BYTES = 128 * 1024  # a buffer starts at this, and the kernel grows it while it is read quickly
-NARROW_RECEIVE_BYTES = 32 * 1024
+NARROW_RECEIVE_BYTES = 16 * 1024
 UNSENT_BYTES = 256 * 1024  # beside those on their way, which the network bounds
+WIDE_UNSENT_BYTES = 4 * 1024 * 1024  # for a few at a time, whose large bodies then need fewer wake-ups
 NARROW_UNSENT_BYTES = 16 * 1024
 
 QUIET_S = 15  # after which the peer's kernel is asked whether it is still there
@@ -33,13 +34,15 @@ def prepare(sock: socket.socket) -> None:
     _set(sock, TCP_KEEPIDLE=QUIET_S, TCP_KEEPINTVL=PROBE_EVERY_S, TCP_KEEPCNT=probes)
 
 
-def limit_unsent(sock: socket.socket, narrow: bool) -> None:
-    _set(sock, TCP_NOTSENT_LOWAT=NARROW_UNSENT_BYTES if narrow else UNSENT_BYTES)
+def limit_unsent(sock: socket.socket, size: int) -> None:
+    _set(sock, TCP_NOTSENT_LOWAT=size)
 
 
-def narrow_receiving(sock: socket.socket) -> None:
-    """Before it connects, since a window that has been offered cannot be taken back."""
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, NARROW_RECEIVE_BYTES // 2)  # the kernel doubles it
+def start_receiving(sock: socket.socket, narrow: bool) -> None:
+    """For a listener or before a connect, since a window that has been offered cannot be taken back."""
+    size = NARROW_RECEIVE_BYTES if narrow else USUAL_RECEIVE_BYTES
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, size // 2)  # the kernel doubles it
+    hold_receive_buffer(sock, size, False)
 
 
 def hold_receive_buffer(sock: socket.socket, size: int, is_held: bool) -> None:

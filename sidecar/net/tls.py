@@ -11,7 +11,8 @@ from typing import Final
 from sidecar.net.turnstile import turnstile
 
 RECORD_BYTES: Final = 16 * 1024
-TLS_SESSION_BYTES: Final = 64 * 1024  # with buffers that have grown to a record each
+TLS_SESSION_BYTES: Final = 32 * 1024
+TLS_BUFFER_BYTES: Final = 44 * 1024  # more, once its two buffers have grown to a record each
 RENEW_TICKET_S: Final = 1.0
 
 
@@ -42,7 +43,17 @@ class TlsClient:
 
 
 class TlsSession:
-    __slots__ = ("_client", "_incoming", "_outgoing", "_session", "_read", "_write", "_protocol", "ended")
+    __slots__ = (
+        "_client",
+        "_incoming",
+        "_outgoing",
+        "_session",
+        "_read",
+        "_write",
+        "_protocol",
+        "ended",
+        "has_carried_bulk",
+    )
 
     def __init__(self, client: TlsClient, protocol: str) -> None:
         self._client: TlsClient | None = client  # until it has been offered this session's ticket
@@ -54,6 +65,7 @@ class TlsSession:
             self._incoming, self._outgoing, server_hostname=client.server_name, session=client.ticket
         )
         self._read, self._write = self._session.read, self._session.write
+        self.has_carried_bulk = False
         self.ended = False  # the peer has said that it will send no more
 
     async def handshake(self, sock: socket.socket) -> None:

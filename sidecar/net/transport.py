@@ -11,6 +11,7 @@ import mmap
 import socket
 import struct
 import termios
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -18,18 +19,18 @@ from math import inf
 from time import monotonic, thread_time
 from typing import Final
 
-from sidecar.net.alarm import soon
+from sidecar.net.alarm import schedule, soon
 from sidecar.net.footprint import Metered
 from sidecar.net.memory import memory
 from sidecar.net.poller import READABLE, WRITABLE, poller
-from sidecar.net.tls import TLS_SESSION_BYTES, TlsSession
+from sidecar.net.tls import TLS_BUFFER_BYTES, TLS_SESSION_BYTES, TlsSession
 
 READ_BYTES: Final = 120 * 1024  # from 128 KiB, malloc maps fresh pages for every read
 BULK_BYTES: Final = 16 * 1024
 NOTABLE_BYTES: Final = 8 * 1024  # in one read or write, after which the socket's buffers are measured
 OWN_BYTES: Final = 3 * 1024  # with half of an ordinary request
 # Tiny chunks make a read dear. So reads start smaller, and grow only while they are quickly handled.
-FIRST_READ_BYTES: Final = 32 * 1024
+FIRST_READ_BYTES: Final = 16 * 1024
 LEAST_READ_BYTES: Final = 4 * 1024
 LONGEST_READ_S: Final = 0.001
 MOST_CATCH_UP_READS: Final = 64
@@ -56,13 +57,24 @@ class Batch:
 
 batch: Final = Batch()
 transports: Final[dict[int, "Transport"]] = {}
+resting: Final[deque["Transport"]] = deque()
 
 
 class Transport(Metered):
     __slots__ = (
-        *("_recv_into", "_send", "_in_bulk", "_read_bytes", "fetched", "tls", "open", "_outbox", "written"),
+        *(
+            "_recv_into",
+            "_send",
+            "_last_read_bytes",
+            "_read_bytes",
+            "fetched",
+            "tls",
+            "open",
+            "_outbox",
+            "written",
+        ),
         *("reading", "blocked", "at_eof", "_broken", "_backlog", "_events", "_when_sent", "answered"),
-        *("address", "_client_end"),
+        *("address", "_client_end", "is_resting"),
     )
 
     def __init__(
@@ -70,9 +82,10 @@ class Transport(Metered):
     ) -> None:
         super().__init__(sock, own_bytes if tls is None else own_bytes + TLS_SESSION_BYTES)
         self._read_bytes = FIRST_READ_BYTES
+        self.is_resting = False
         self.fetched: bytes | None = None  # in this turn, and not yet handled
         self._recv_into, self._send = sock.recv_into, sock.send
-        self._in_bulk = False
+        self._last_read_bytes = 0
         self.tls = tls
         self.open = True
         self._outbox = b""  # what this turn has to send
@@ -123,10 +136,11 @@ class Transport(Metered):
     def fetch(self) -> bytes | None:
         """Empty at the end of input. None if nothing has come."""
         try:
-            # Memory of its own saves a copy if much is coming, and is mostly waste if not.
             size = min(self._read_bytes, BULK_BYTES) if memory.is_tight else self._read_bytes
-            data = self._socket.recv(size) if self._in_bulk else _buffer[: self._recv_into(_buffer, size)]
-            self._in_bulk = len(data) > BULK_BYTES
+            # Memory of its own saves a copy if much is coming, and is mostly waste if not.
+            in_bulk = self._last_read_bytes > BULK_BYTES
+            data = self._socket.recv(size) if in_bulk else _buffer[: self._recv_into(_buffer, size)]
+            self._last_read_bytes = len(data)
             if len(data) > NOTABLE_BYTES:
                 self.note_bulk()
             return data if self.tls is None else self._decrypted(self.tls, data)
@@ -140,8 +154,29 @@ class Transport(Metered):
         """To handle a read of this size."""
         if seconds > LONGEST_READ_S:
             self._read_bytes = max(size // 4, LEAST_READ_BYTES)
+        if seconds > LONGEST_READ_S or (4 * seconds > LONGEST_READ_S and size <= BULK_BYTES):
+            self.rest()
         elif 4 * seconds < LONGEST_READ_S and 2 * size >= self._read_bytes:
-            self._read_bytes = min(2 * self._read_bytes, READ_BYTES)
+            self._read_bytes = min(4 * self._read_bytes, READ_BYTES)
+
+    def rest(self) -> None:
+        """It has been dear, so it is not read until its turn among those that have."""
+        if self.open and not self.is_resting:
+            self.is_resting = True
+            self._watch()
+            resting.append(self)
+            if not schedule.is_watched:
+                schedule.wake()
+
+    def end_rest(self) -> None:
+        self.is_resting = False
+        self._watch()
+
+    def note_bulk(self) -> None:
+        if self.tls is not None and not self.tls.has_carried_bulk:
+            self.tls.has_carried_bulk = True
+            self._own_bytes += TLS_BUFFER_BYTES
+        super().note_bulk()
 
     def _decrypted(self, tls: TlsSession, records: bytes) -> bytes | None:
         data = tls.decrypt(records)
@@ -269,7 +304,8 @@ class Transport(Metered):
             self.crashed(error)
 
     def _watch(self) -> None:
-        events = (READABLE if self.reading and not self.at_eof else 0) | (WRITABLE if self.blocked else 0)
+        reads = self.reading and not (self.at_eof or self.is_resting)
+        events = (READABLE if reads else 0) | (WRITABLE if self.blocked else 0)
         if events == self._events or not self.open:
             return
         if not events:  # epoll would go on reporting a hang-up
@@ -284,6 +320,9 @@ class Transport(Metered):
 
     def held_bytes(self) -> int:
         return len(self._backlog)
+
+    def is_filling(self) -> bool:
+        return not self.reading and self._last_read_bytes > NOTABLE_BYTES
 
     def give_way(self) -> None:
         self._guarded(self.make_way)

@@ -10,9 +10,8 @@ from sidecar.core.failure.causes import Cause
 from sidecar.core.permits import Permit
 from sidecar.net.addresses import NONE, AddressHealth
 from sidecar.net.dial import Dialer
-from sidecar.net.memory import memory
+from sidecar.net.footprint import must_start_narrow
 from sidecar.net.pending_connect import ConnectListener, PendingConnect
-from sidecar.net.sockets import USUAL_RECEIVE_BYTES
 from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport
 from sidecar.upstream.quota import ConnectionQuota, Evictor
@@ -131,11 +130,7 @@ class Dial(ConnectListener):
         if pool.multiplexed:
             pool.shared_dial = self
         self._permit = permit = pool.quota.acquire()
-        # Each of many connections could be sent a full buffer before we had read any.
-        at_risk_bytes = pool.quota.taken * USUAL_RECEIVE_BYTES
-        pool.dialer.is_narrow = not pool.multiplexed and (
-            memory.is_tight or at_risk_bytes > memory.budget / 2
-        )
+        pool.dialer.is_narrow = not pool.multiplexed and must_start_narrow(pool.quota.taken)
         if permit is None:
             self.fail(Cause.OVERLOADED, "too many connections are open")
         elif sock := pool.dialer.dial_now(self.avoided):
@@ -165,6 +160,7 @@ class Dial(ConnectListener):
         self.connection.address = self._pool.dialer.address_of(sock)
         self._pool.count_connection(1)
         if not self._pool.multiplexed:
+            self.connection.expect_reply(self._pool.dialer.is_narrow)
             self.ready()
 
     def ready(self) -> None:

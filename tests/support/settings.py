@@ -4,6 +4,7 @@ from textwrap import dedent
 
 from sidecar.config.source import Source
 from sidecar.core.lifecycle.cluster_info import ClusterInfo, Registries
+from sidecar.core.lifecycle.stats_registry import StatsRegistry
 from sidecar.core.message.request import SampleRequest
 from sidecar.core.network import Address, Endpoint, Limits, Upstream
 from sidecar.downstream.port import ListenerGroup, Port
@@ -24,6 +25,7 @@ def make_clusters(text, log):
     settings = parse(f"service: orders\n{UPSTREAM}{dedent(text)}")
     registries = Registries(settings.limits, lambda event, fields: log.append({"event": event, **fields}))
     registries.parents.link_by = settings.outbound.link_by if settings.outbound else ()
+    StatsRegistry().adopt((each.direction, each.name, each.routes) for each in settings.clusters)
     linked = settings.outbound is not None
     return {
         cluster.name: ClusterInfo.of(cluster, "orders", registries, linked=linked)

@@ -24,7 +24,8 @@ class StatsRegistry:
         for direction, upstream, table in tables:
             for route in table.routes:
                 series, policy = (direction, upstream, route.label), route.policy
-                counts = route.counts = current.setdefault(series, self.routes.get(series, route.counts))
+                known = current.get(series) or self.routes.get(series)
+                counts = route.counts = current[series] = known or RouteCounts()
                 counts.timeout_s = max(policy.timeout_s, counts.timeout_s or 0.0)
                 # A series that is born at 1 hides its first timeout from rate(), and so from alerts.
                 counts.timeouts.setdefault(

@@ -13,6 +13,8 @@ from sidecar.core.routing.policy import Policy, StreamMode
 from sidecar.core.stats.counts import RouteCounts
 
 DEFAULT_LABEL: Final = "default"
+# Until its config is in force. Most routes of a new config then get the counts that they had before.
+UNCOUNTED: Final = RouteCounts()
 
 
 class Route:
@@ -20,7 +22,7 @@ class Route:
 
     def __init__(self, label: str, policy: Policy, key: str = "", counts: RouteCounts | None = None) -> None:
         self.policy = policy
-        self.counts = counts or RouteCounts()
+        self.counts = counts or UNCOUNTED
         self.label = label
         self.key = key
         self.load: RouteLoad | None = None  # at the upstream that it was last used for
