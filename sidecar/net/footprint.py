@@ -43,6 +43,7 @@ class Metered:
             "_is_busy",
             "_is_stalled",
             "_most_unsent",
+            "_bulk_moves",
             "_first_most_received",
             "_last_read_bytes",
             "_is_held",
@@ -56,6 +57,7 @@ class Metered:
         self._kernel_bytes = self._promised = self._first_most_received = self._last_read_bytes = 0
         self._sent_bytes = self._measured_at_sent = self._delivered = 0
         self._is_busy = self._is_stalled = self._is_held = False
+        self._bulk_moves = 0
         self._most_unsent = 0  # until it has been told
         memory.in_kernel += SOCKET_BYTES
         memory.add(self._charged)
@@ -91,7 +93,11 @@ class Metered:
         self._hold(is_narrow, size)
 
     def note_bulk(self) -> None:
-        if not self._is_busy:
+        """While its receive buffer may grow, it does so with every read."""
+        self._bulk_moves += 1
+        if not self._is_busy or (
+            not self._is_held and self._last_read_bytes > SMALL_BYTES and self._bulk_moves % 2 == 0
+        ):
             self.measure()
 
     def measure(self) -> None:

@@ -21,9 +21,10 @@ TIGHT: Final = 0.5
 CROWDED: Final = 0.7
 PRESSED: Final = 0.8
 FULL: Final = 0.9
-RESERVE: Final = 0.1  # of the limit, for what grows between two looks
+RESERVE: Final = 0.15  # of the limit, for what grows between two looks
 LEAST_BUDGET: Final = 0.1  # of the limit. Memory that is free but not yet given back must not stop traffic.
 STALLED_S: Final = 0.5
+STALLED_S_WHEN_FULL: Final = 0.1
 MOST_ENDED_AT_ONCE: Final = 32
 SMALL_BYTES: Final = 2048  # a head or a body of this size is part of its connection's or stream's own charge
 
@@ -55,7 +56,7 @@ class Memory:
     def add(self, size: int) -> None:
         self.held += size
         if self.held > self._pressed and self._stalled:
-            self._relief.ring_by(monotonic() + (0.0 if self.held > self.budget else STALLED_S / 10))
+            self._relief.ring_by(monotonic() + (0.0 if self.held > self.budget else STALLED_S_WHEN_FULL / 5))
 
     @property
     def is_tight(self) -> bool:
@@ -83,7 +84,9 @@ class Memory:
             if self.held <= self._pressed or not self._stalled:
                 break
             give_way, since_at = next(iter(self._stalled.items()))
-            if self.held <= self.budget and now < since_at + STALLED_S:
+            if self.held <= self.budget and now < since_at + (
+                STALLED_S_WHEN_FULL if self.is_full else STALLED_S
+            ):
                 break
             del self._stalled[give_way]
             give_way()

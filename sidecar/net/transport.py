@@ -21,7 +21,7 @@ from typing import Final
 
 from sidecar.net.alarm import schedule, soon
 from sidecar.net.footprint import Metered
-from sidecar.net.memory import memory
+from sidecar.net.memory import SMALL_BYTES, memory
 from sidecar.net.poller import READABLE, WRITABLE, poller
 from sidecar.net.tls import TLS_BUFFER_BYTES, TLS_SESSION_BYTES, TlsSession
 
@@ -65,7 +65,6 @@ class Transport(Metered):
         *(
             "_recv_into",
             "_send",
-            "_last_read_bytes",
             "_read_bytes",
             "fetched",
             "tls",
@@ -85,7 +84,6 @@ class Transport(Metered):
         self.is_resting = False
         self.fetched: bytes | None = None  # in this turn, and not yet handled
         self._recv_into, self._send = sock.recv_into, sock.send
-        self._last_read_bytes = 0
         self.tls = tls
         self.open = True
         self._outbox = b""  # what this turn has to send
@@ -141,7 +139,7 @@ class Transport(Metered):
             in_bulk = self._last_read_bytes > BULK_BYTES
             data = self._socket.recv(size) if in_bulk else _buffer[: self._recv_into(_buffer, size)]
             self._last_read_bytes = len(data)
-            if len(data) > NOTABLE_BYTES:
+            if len(data) > (SMALL_BYTES if self._is_held else NOTABLE_BYTES):
                 self.note_bulk()
             return data if self.tls is None else self._decrypted(self.tls, data)
         except BlockingIOError:
@@ -322,7 +320,7 @@ class Transport(Metered):
         return len(self._backlog)
 
     def is_filling(self) -> bool:
-        return not self.reading and self._last_read_bytes > NOTABLE_BYTES
+        return not self.reading and self._last_read_bytes > SMALL_BYTES
 
     def give_way(self) -> None:
         self._guarded(self.make_way)

@@ -1,6 +1,7 @@
 """The life of a request in virtual time. Instants are milliseconds after its first byte."""
 
 import random
+from collections import Counter
 from math import inf
 
 import pytest
@@ -291,7 +292,7 @@ def test_observe_counts_once_and_changes_nothing():
     assert exchange.send(at(1)).fields == []
     exchange.reply_began(True, at(5000))
     assert exchange.deadline.due_at == inf
-    assert world.counts.timeouts == {("deadline_expired", "caller", "observe"): 1}
+    assert +Counter(world.counts.timeouts) == {("deadline_expired", "caller", "observe"): 1}
     exchange.hang_up(at(6000))
     assert verdict(exchange)[:2] == (11_000, "caller_gone")
 
