@@ -202,6 +202,8 @@ def run(names: list[str]) -> dict[str, bool]:
         soak = kind(name)
         with running(soak.proxy) as proxy:
             try:
+                if proxy.admin_port:  # the loop opens one more descriptor at its first stream
+                    proxy.scrape()
                 time.sleep(1)
                 descriptors, cold_bytes = proxy.descriptors(), proxy.resident_bytes()
                 soak.run_for(WARM_UP_S)

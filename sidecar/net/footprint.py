@@ -105,7 +105,8 @@ class Metered:
             return
         received, most_received, unsent = sockets.buffers(self._socket)
         held, delivered = self.held_bytes(), self._sent_bytes - unsent
-        self._bound_buffers(most_received, held > 0 and unsent > 0)
+        if most_received:  # otherwise this kernel does not say
+            self._bound_buffers(most_received, held > 0 and unsent > 0)
         if self.is_filling():
             received = max(received, most_received)
         self._charge(self._own_bytes + held + received + unsent, received + unsent)
@@ -126,7 +127,7 @@ class Metered:
         is_tight, room = memory.is_tight, PROMISED_SHARE * memory.budget - memory.promised + self._promised
         # One that began narrow jumps to about the usual size as soon as it is let grow.
         grown = max(most_received, sockets.USUAL_RECEIVE_BYTES) - self._first_most_received
-        has_use = self._last_read_bytes > SMALL_BYTES or most_received >= sockets.USUAL_RECEIVE_BYTES
+        has_use = self._last_read_bytes > SMALL_BYTES or most_received > sockets.NARROW_RECEIVE_BYTES
         self._hold(
             is_tight or not has_use or grown > room or most_received >= MOST_RECEIVE_BYTES, most_received
         )

@@ -327,7 +327,7 @@ def test_no_flaw_lets_a_caller_flood_the_service_with_resets(h2, flaw):
     caller.send(WINDOW, 0, 0, words(1 << 30))
     in_background(lambda: [upstream.read() for _ in count()])
     with suppress(OSError, EOFError):
-        for _ in range(15):
+        for _ in range(40):
             streams = [caller.request("POST /", fields, end=flaw == "no time") for _ in range(200)]
             caller.until_quiet()
             for stream in streams if flaw != "no time" else ():

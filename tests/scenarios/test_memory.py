@@ -30,7 +30,7 @@ def serve(received):
 
 
 def is_served(scene):
-    return scene.new_caller().request("GET /small").result().status == 200
+    return scene.caller.request("GET /small").result().status == 200
 
 
 def comes_back(scene):
@@ -77,7 +77,8 @@ def test_stalled_downloads_make_way_for_requests_that_behave(scene):
     scene.upstream.handle = serve
     scene.begin(LIMIT)
     for _ in range(9):
-        stall(scene, 70)
+        with suppress(OSError):  # its connection may be refused
+            stall(scene, 70)
         time.sleep(0.1)
     eventually(lambda: scene.sidecar.metric("failures_total", cause="overloaded"))
     eventually(lambda: all(is_served(scene) for _ in range(5)))
