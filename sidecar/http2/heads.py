@@ -81,7 +81,7 @@ def validate(fields: list[Field], limit: int) -> FieldLayout:
     names = tuple([field[0] for field in fields])
     layout = _layouts.get(names)
     if layout is None:
-        layout = remember(_layouts, names, b"".join(names), FieldLayout(names))
+        layout = remember(_layouts, names, b", ".join(names), FieldLayout(names))
     values = b"".join([field[1] for field in fields])
     if layout.names_bytes + len(values) > limit:
         raise HeadTooLarge(limit)

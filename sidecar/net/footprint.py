@@ -29,25 +29,9 @@ class Metered:
     """A connection, as the account sees it."""
 
     __slots__ = (
-        *(
-            "_socket",
-            "_own_bytes",
-            "_charged",
-            "_kernel_bytes",
-            "_promised",
-            "_sent_bytes",
-            "_measured_at_sent",
-        ),
-        *(
-            "_delivered",
-            "_is_busy",
-            "_is_stalled",
-            "_most_unsent",
-            "_bulk_moves",
-            "_first_most_received",
-            "_last_read_bytes",
-            "_is_held",
-        ),
+        *("_socket", "_own_bytes", "_charged", "_kernel_bytes", "_promised", "_most_unsent"),
+        *("_sent_bytes", "_measured_at_sent", "_delivered", "_last_read_bytes", "_bulk_moves"),
+        *("_first_most_received", "_is_busy", "_is_stalled", "_is_held"),
     )
 
     def __init__(self, sock: socket.socket, own_bytes: int) -> None:
@@ -77,7 +61,7 @@ class Metered:
         """It only waits for its peer to close, so it can make way though it holds no data."""
         return False
 
-    def give_way(self) -> None:
+    def end_stall(self) -> None:
         raise NotImplementedError
 
     def vanished(self) -> None:
@@ -160,6 +144,13 @@ class Metered:
         memory.in_kernel += kernel_bytes - self._kernel_bytes
         memory.add(size - self._charged)
         self._charged, self._kernel_bytes = size, kernel_bytes
+
+    def give_way(self) -> None:
+        """It may have moved since it was last measured."""
+        earlier = self._delivered
+        self.measure()
+        if self._is_stalled and (self._delivered <= earlier or memory.held > memory.budget):
+            self.end_stall()
 
     def _stop_stalling(self) -> None:
         if self._is_stalled:

@@ -62,18 +62,9 @@ resting: Final[deque["Transport"]] = deque()
 
 class Transport(Metered):
     __slots__ = (
-        *(
-            "_recv_into",
-            "_send",
-            "_read_bytes",
-            "fetched",
-            "tls",
-            "open",
-            "_outbox",
-            "written",
-        ),
-        *("reading", "blocked", "at_eof", "_broken", "_backlog", "_events", "_when_sent", "answered"),
-        *("address", "_client_end", "is_resting"),
+        *("_recv_into", "_send", "_read_bytes", "fetched", "tls", "open", "_outbox", "written"),
+        *("reading", "is_resting", "blocked", "at_eof", "_broken", "_backlog", "_events"),
+        *("_when_sent", "answered", "address", "_client_end"),
     )
 
     def __init__(
@@ -322,7 +313,7 @@ class Transport(Metered):
     def is_filling(self) -> bool:
         return not self.reading and self._last_read_bytes > SMALL_BYTES
 
-    def give_way(self) -> None:
+    def end_stall(self) -> None:
         self._guarded(self.make_way)
 
     def make_way(self) -> None:

@@ -10,7 +10,7 @@ ENDLESS_TYPE: Final = (
     rb'(?:text/event-stream|multipart/x-mixed-replace|(?:[^\r;]*+;[ \t]*+)+stream="?watch)(?![-\w])'
 )
 
-MOST_SHAPES: Final = 1000
+MOST_SHAPES: Final = 250  # which keeps each such cache to a few MB, whatever callers send
 LONGEST_REMEMBERED_MARKS: Final = 1000
 
 _Shape = TypeVar("_Shape")
