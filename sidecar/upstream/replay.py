@@ -27,10 +27,8 @@ class ReplayBuffer:
         if not self.is_whole:
             return
         pieces = self._pieces
-        if (
-            pieces and len(pieces[-1]) + len(data) < SMALL_BYTES
-        ):  # or tiny ones would take far more than their size
-            pieces[-1] += data
+        if pieces and len(pieces[-1]) + len(data) < SMALL_BYTES:
+            pieces[-1] += data  # or tiny ones would take far more than their size
         else:
             pieces.append(data)
         self.size += len(data)

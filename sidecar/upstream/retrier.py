@@ -96,7 +96,7 @@ class Retrier(Dispatcher):
         if exchange.caller == PRESENT and now < exchange.deadline.ends_at:
             exchange.counts.retries[self._retry_reason] += 1
             super().start(self.reuse, now)
-        elif not self._pass_kept(now):
+        else:
             cause, why, error = self._last_failure or (Cause.CONNECTION_LOST, "", "")
             self.fail(cause, now, why, error)
 

@@ -67,10 +67,15 @@ class Tries:
         return self._exchange.attempts_seen > self._doubted
 
     @property
+    def _counted(self) -> int:
+        """Against `tries`."""
+        return self._exchange.attempts_seen + self._shed
+
+    @property
     def are_used_up(self) -> bool:
         """For a hedge or a resend, which need no `retry`, and so may always be the second."""
         retry = self._exchange.policy.retry
-        return retry is not None and self._exchange.attempts_seen + self._shed >= max(retry.tries, 2)
+        return retry is not None and self._counted >= max(retry.tries, 2)
 
     def judge(self, reply: Head, status: int, sent_from: str, now: float, unix_time: float) -> Setback | None:
         """Of a reply with a failing status. None if it is an answer like any other."""
@@ -123,7 +128,7 @@ class Tries:
         exchange, is_free = self._exchange, setback.reason == NOT_SENT
         if setback.gave_up or (setback.reason == STATUS and exchange.call_gave_up):
             return "retried_further_in"
-        if not is_free and exchange.attempts_seen + self._shed >= most_tries:
+        if not is_free and self._counted >= most_tries:
             return "tries"
         if now + setback.pushback_s >= self._last_start_at():
             return "pushback" if setback.pushback_s else "deadline"
