@@ -112,8 +112,10 @@ def test_the_three_promises(scene, seed, side):
             assert not script.seen[name], line
         if reply.whole and not reply.problem:
             assert (reply.status, reply.body, line) == (200, body_of(name), {})
+        elif reply.problem.get("cause") == "shed":  # on a busy machine. The log has only their sum.
+            assert sidecar.events("overload_began") and not line, name
         else:
-            assert line, f"{name} failed, and the log does not say so"
+            assert line, f"{name} failed, and the log does not say so: {reply.status} {reply.problem}"
         assert script.seen[name] <= (1 if method == "POST" else 2 + repeats), name
     endings = {reply.status if reply.whole else "cut" for _, _, reply in results}
     assert endings >= {200, 502, 504, "cut"}
