@@ -36,7 +36,7 @@ def _tune_interpreter() -> None:
     # Requests leave no reference cycles, and a full collection would delay every deadline.
     gc.collect()
     gc.freeze()
-    gc.set_threshold(2000, 5, 1000)
+    gc.set_threshold(2000, 5, 100_000)
     # The loop gets the interpreter back promptly from the thread that parses a new config.
     sys.setswitchinterval(0.00005)
 

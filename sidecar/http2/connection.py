@@ -61,7 +61,7 @@ from sidecar.http2.stream import Stream
 from sidecar.net.alarm import schedule
 from sidecar.net.memory import SMALL_BYTES, memory
 from sidecar.net.tls import TlsSession
-from sidecar.net.transport import MOST_CATCH_UP_READS, Transport, batch
+from sidecar.net.transport import MOST_CATCH_UP_READS, Transport, batch, resting
 
 MOST_BACKLOG_BYTES: Final = 1024 * 1024
 # Only writing shows that the socket is full. Data alone must never fill the backlog: two peers that each
@@ -211,10 +211,12 @@ class Connection(Transport):
     # Reading
 
     def received(self, data: bytes, now: float) -> None:
+        is_its_turn = not data
         if self._unread:
             data = self._unread + data
         at, size, self.heard_at = 0, len(data), now
-        untimed, slice_ends_at, is_cut_short = FRAMES_UNTIMED, inf, False
+        untimed, is_cut_short = FRAMES_UNTIMED, False
+        slice_ends_at = 0.0 if resting and not is_its_turn else inf  # many slices in one turn would add up
         try:
             while size - at >= HEADER_BYTES and self.open and not self.fault:
                 fields: tuple[int, int, int] = _unpack_header(data, at)

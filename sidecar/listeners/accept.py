@@ -25,8 +25,8 @@ def accept(port: Port, refusals: Refusals, sock: socket.socket, address: str) ->
     source = source_for(sock, address) if port.cluster.info.direction == INBOUND else LOCAL
     caller = Http1Caller(sock, Peer(port, address.encode(), source), _accept_http2)
     group.callers.add(caller)
-    if must_start_narrow(len(group.callers)):  # it may have filled its buffer while it waited to be accepted
-        caller.measure()
+    if must_start_narrow(len(group.callers)):
+        caller.expect_request()
 
 
 def _accept_http2(sock: socket.socket, peer: Peer, data: bytes, now: float) -> None:

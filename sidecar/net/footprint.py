@@ -14,10 +14,12 @@ from sidecar.net.memory import SMALL_BYTES, memory
 
 SOCKET_BYTES: Final = 3584  # the kernel's, for one with empty buffers
 MOST_RECEIVE_BYTES: Final = 2 * 1024 * 1024  # once its buffer has grown to this, it is held there
+GROWS_AFTER_BYTES: Final = 128 * 1024  # that are read, by when the kernel may have made its buffer larger
 PROMISED_SHARE: Final = 0.25  # of the budget, by which all socket buffers together may grow
 BUSY_ROUND_S: Final = 0.05
 QUIET_ROUND_S: Final = 1.0
 MOST_IN_A_ROUND: Final = 500
+UNSEEN_SHARE: Final = 0.05  # of the budget, which all busy connections together may move between two looks
 
 
 def must_start_narrow(connections: int) -> bool:
@@ -30,8 +32,8 @@ class Metered:
 
     __slots__ = (
         *("_socket", "_own_bytes", "_charged", "_kernel_bytes", "_promised", "_most_unsent"),
-        *("_sent_bytes", "_measured_at_sent", "_delivered", "_last_read_bytes", "_bulk_moves"),
-        *("_first_most_received", "_is_busy", "_is_stalled", "_is_held"),
+        *("_sent_bytes", "_measured_at_sent", "_delivered", "_last_read_bytes", "_unseen_bytes"),
+        *("_first_most_received", "_is_busy", "_is_stalled", "_is_held", "_is_unread"),
     )
 
     def __init__(self, sock: socket.socket, own_bytes: int) -> None:
@@ -40,8 +42,8 @@ class Metered:
         self._own_bytes = self._charged = own_bytes + SOCKET_BYTES
         self._kernel_bytes = self._promised = self._first_most_received = self._last_read_bytes = 0
         self._sent_bytes = self._measured_at_sent = self._delivered = 0
-        self._is_busy = self._is_stalled = self._is_held = False
-        self._bulk_moves = 0
+        self._is_busy = self._is_stalled = self._is_held = self._is_unread = False
+        self._unseen_bytes = 0
         self._most_unsent = 0  # until it has been told
         memory.in_kernel += SOCKET_BYTES
         memory.add(self._charged)
@@ -53,8 +55,7 @@ class Metered:
         """Those that wait in our own memory, for this peer to read or to send more."""
         raise NotImplementedError
 
-    def is_filling(self) -> bool:
-        """It is not being read, and its peer has much more to send."""
+    def is_being_read(self) -> bool:
         raise NotImplementedError
 
     def is_finished(self) -> bool:
@@ -76,11 +77,21 @@ class Metered:
         self._first_most_received, self._measured_at_sent = size, -1
         self._hold(is_narrow, size)
 
-    def note_bulk(self) -> None:
-        """While its receive buffer may grow, it does so with every read."""
-        self._bulk_moves += 1
-        if not self._is_busy or (
-            not self._is_held and self._last_read_bytes > SMALL_BYTES and self._bulk_moves % 2 == 0
+    def expect_request(self) -> None:
+        """Of a caller among many. It is charged a narrow buffer until it is first read, or has stayed silent."""
+        size = max(sockets.buffers(self._socket)[0], sockets.NARROW_RECEIVE_BYTES)
+        self._charge(self._own_bytes + size, size)
+        self._is_unread, self._measured_at_sent = True, -1
+
+    def note_bulk(self, size: int) -> None:
+        """What is written may stay in its buffer, and what is read may make that grow."""
+        self._unseen_bytes += size
+        if not self._is_busy or self._unseen_bytes * len(rounds.busy.members) > UNSEEN_SHARE * memory.budget:
+            self.measure()
+        elif (
+            not self._is_held
+            and self._last_read_bytes > SMALL_BYTES
+            and self._unseen_bytes > GROWS_AFTER_BYTES
         ):
             self.measure()
 
@@ -91,8 +102,10 @@ class Metered:
         held, delivered = self.held_bytes(), self._sent_bytes - unsent
         if most_received:  # otherwise this kernel does not say
             self._bound_buffers(most_received, held > 0 and unsent > 0)
-        if self.is_filling():
-            received = max(received, most_received)
+        self._unseen_bytes, self._is_unread = 0, False
+        is_narrow = most_received <= sockets.NARROW_RECEIVE_BYTES
+        if self._last_read_bytes > SMALL_BYTES and (is_narrow or memory.is_tight or not self.is_being_read()):
+            received = max(received, most_received)  # its peer may fill it before it is next read
         self._charge(self._own_bytes + held + received + unsent, received + unsent)
         if held + unsent > SMALL_BYTES or self.is_finished():
             self._is_stalled = True
@@ -168,6 +181,8 @@ class Metered:
     def busy_turn(self) -> None:
         if self._is_wide and self._sent_bytes == self._delivered:  # it has rested for a whole round
             self._limit_unsent(False, False)
+        if not self._unseen_bytes and self.is_being_read():
+            self._last_read_bytes = 0
         self.measure()
         if self._charged <= self._own_bytes + SMALL_BYTES and not self._is_wide:
             self._is_busy = False
@@ -176,7 +191,9 @@ class Metered:
     def quiet_turn(self) -> None:
         if self._measured_at_sent == self._sent_bytes:
             return
-        if sockets.has_vanished(self._socket):
+        if self._is_unread:  # it may have come just before this round
+            self._is_unread = False
+        elif sockets.has_vanished(self._socket):
             self.vanished()
         elif not self._is_busy:
             self.busy_turn()
@@ -188,31 +205,31 @@ class _Round:
     def __init__(self, every_s: float, is_busy: bool) -> None:
         self._every_s = every_s
         self._is_busy = is_busy
-        self._members: set[Metered] = set()
+        self.members: set[Metered] = set()
         self._waiting: list[Metered] = []
         self._alarm = Alarm(self._ring)
 
     def add(self, member: Metered) -> None:
-        if not self._members:
+        if not self.members:
             self._alarm.ring_by(monotonic() + self._every_s)
-        self._members.add(member)
+        self.members.add(member)
 
     def discard(self, member: Metered) -> None:
-        self._members.discard(member)
+        self.members.discard(member)
 
     def _ring(self) -> None:
         if not self._waiting:
-            self._waiting = list(self._members)
+            self._waiting = list(self.members)
         turns = self._waiting[-MOST_IN_A_ROUND:]
         del self._waiting[-MOST_IN_A_ROUND:]
         for member in turns:
-            if member not in self._members:
+            if member not in self.members:
                 continue
             if self._is_busy:
                 member.busy_turn()
             else:
                 member.quiet_turn()
-        if self._members or self._waiting:
+        if self.members or self._waiting:
             self._alarm.ring_by(monotonic() + (BUSY_ROUND_S if self._waiting else self._every_s))
 
 

@@ -8,19 +8,24 @@ callback goes on taking turns for a moment, unless a task is at work on the loop
 """
 
 import asyncio
+import gc
 import time
 from math import inf
 from typing import Final
 
 from sidecar.core.permits import Usage
 from sidecar.net.alarm import schedule
+from sidecar.net.memory import memory
 from sidecar.net.poller import READABLE, poller, readers
-from sidecar.net.transport import BULK_BYTES, Transport, batch, resting, transports
+from sidecar.net.transport import BULK_BYTES, Transport, batch, newcomers, resting, transports
 
 # A longer turn would make its clock, and so the budgets that it forwards, stale.
 MOST_IN_A_TURN: Final = 64
+NEWCOMERS_IN_A_TURN: Final = 24
 CHEAP_BYTES: Final = 2048  # a read of this size cannot take long, so it is not timed
 LONGEST_RUN_S: Final = 0.002
+MANY_REQUESTS: Final = 500
+COLLECT_EVERY_S: Final = 0.02
 TIMER_ROUNDING_S: Final = 0.001  # uvloop's. Its timer is set this much early, and our own clock decides.
 
 monotonic: Final = time.monotonic
@@ -34,6 +39,7 @@ class Reactor:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._timer: asyncio.Handle | None = None
         self._timer_at = inf
+        self._collect_at = 0.0
 
     def attach(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop, self._timer, self._timer_at = loop, None, inf
@@ -59,20 +65,34 @@ class Reactor:
         try:
             now: float = monotonic()
             ends_at = now + LONGEST_RUN_S
+            if now >= self._collect_at:
+                self._collect_at = now + COLLECT_EVERY_S
+                _age_young_objects()
+            was_full = False  # newcomers then wait for the next run, which is 2 ms away at most
             while True:
                 if now >= schedule.next_at:
                     _ring_alarms(now)
                     now = monotonic()
                 if resting:  # one in each turn, however many there are
                     _end_rest(resting.popleft())
+                for _ in range(0 if was_full else min(len(newcomers), NEWCOMERS_IN_A_TURN)):
+                    _end_rest(newcomers.popleft())
                 batch.flush()
                 yields = self.tasks.taken > 0
-                now = _turn(0.0 if yields or resting else max(min(ends_at, schedule.next_at) - now, 0.0))
-                if yields or now >= ends_at:
+                wait_s = 0.0 if yields or resting or newcomers else min(ends_at, schedule.next_at) - now
+                was_full = _turn(max(wait_s, 0.0))
+                now = monotonic()
+                if (yields and not was_full) or now >= ends_at:
                     return
         finally:
             schedule.is_watched = False
-            self._run_by(0.0 if resting else schedule.next_at)
+            self._run_by(0.0 if resting or newcomers else schedule.next_at)
+
+
+def _age_young_objects() -> None:
+    """Python collects only when objects grow in number. In a steady crowd, all would be young by then."""
+    if memory.streams + len(transports) > MANY_REQUESTS:
+        gc.collect(1)
 
 
 def _ring_alarms(now: float) -> None:
@@ -92,15 +112,18 @@ def _end_rest(transport: Transport) -> None:
         transport.crashed(error)
 
 
-def _turn(wait_s: float) -> float:
-    """Return the time at its end."""
+def _turn(wait_s: float) -> bool:
+    """Return whether it was full."""
     arrivals: list[Transport] = []
     others: list[int] = []
     ready: list[tuple[int, int]] = _poll(wait_s, MOST_IN_A_TURN)
+    is_full = len(ready) == MOST_IN_A_TURN
     for descriptor, events in ready:
         transport = transports.get(descriptor)
         if transport is None:
             others.append(descriptor)
+            continue
+        if is_full and transport.yields_as_newcomer():
             continue
         data = transport.fetched = transport.fetch() if events == _READABLE else None
         arrivals.append(transport)
@@ -111,7 +134,7 @@ def _turn(wait_s: float) -> float:
     for descriptor in others:
         if reader := readers.get(descriptor):  # otherwise it was a transport that closed earlier in this turn
             reader()
-    return monotonic()
+    return is_full
 
 
 def _handle(arrivals: list[Transport]) -> None:

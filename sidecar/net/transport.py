@@ -58,13 +58,14 @@ class Batch:
 batch: Final = Batch()
 transports: Final[dict[int, "Transport"]] = {}
 resting: Final[deque["Transport"]] = deque()
+newcomers: Final[deque["Transport"]] = deque()
 
 
 class Transport(Metered):
     __slots__ = (
         *("_recv_into", "_send", "_read_bytes", "fetched", "tls", "open", "_outbox", "written"),
         *("reading", "is_resting", "blocked", "at_eof", "_broken", "_backlog", "_events"),
-        *("_when_sent", "answered", "address", "_client_end"),
+        *("_when_sent", "answered", "address", "_client_end", "_has_yielded"),
     )
 
     def __init__(
@@ -72,7 +73,7 @@ class Transport(Metered):
     ) -> None:
         super().__init__(sock, own_bytes if tls is None else own_bytes + TLS_SESSION_BYTES)
         self._read_bytes = FIRST_READ_BYTES
-        self.is_resting = False
+        self.is_resting = self._has_yielded = False
         self.fetched: bytes | None = None  # in this turn, and not yet handled
         self._recv_into, self._send = sock.recv_into, sock.send
         self.tls = tls
@@ -131,7 +132,9 @@ class Transport(Metered):
             data = self._socket.recv(size) if in_bulk else _buffer[: self._recv_into(_buffer, size)]
             self._last_read_bytes = len(data)
             if len(data) > (SMALL_BYTES if self._is_held else NOTABLE_BYTES):
-                self.note_bulk()
+                self.note_bulk(len(data))
+            elif self._is_unread:
+                self.measure()
             return data if self.tls is None else self._decrypted(self.tls, data)
         except BlockingIOError:
             return None
@@ -157,15 +160,24 @@ class Transport(Metered):
             if not schedule.is_watched:
                 schedule.wake()
 
+    def yields_as_newcomer(self) -> bool:
+        """In a crowd, a new caller's first read waits for its turn among those of other new callers."""
+        if not self._is_unread or self._has_yielded:
+            return False
+        self._has_yielded = self.is_resting = True
+        self._watch()
+        newcomers.append(self)
+        return True
+
     def end_rest(self) -> None:
         self.is_resting = False
         self._watch()
 
-    def note_bulk(self) -> None:
+    def note_bulk(self, size: int) -> None:
         if self.tls is not None and not self.tls.has_carried_bulk:
             self.tls.has_carried_bulk = True
             self._own_bytes += TLS_BUFFER_BYTES
-        super().note_bulk()
+        super().note_bulk(size)
 
     def _decrypted(self, tls: TlsSession, records: bytes) -> bytes | None:
         data = tls.decrypt(records)
@@ -235,7 +247,7 @@ class Transport(Metered):
         if sent < len(data):
             self._keep_back(data[sent:])
         elif sent > NOTABLE_BYTES:
-            self.note_bulk()
+            self.note_bulk(sent)
 
     def backlog_bytes(self) -> int:
         """Those that the socket would not take."""
@@ -310,8 +322,8 @@ class Transport(Metered):
     def held_bytes(self) -> int:
         return len(self._backlog)
 
-    def is_filling(self) -> bool:
-        return not self.reading and self._last_read_bytes > SMALL_BYTES
+    def is_being_read(self) -> bool:
+        return self.reading
 
     def end_stall(self) -> None:
         self._guarded(self.make_way)
