@@ -78,7 +78,7 @@ class Metered:
         self._hold(is_narrow, size)
 
     def expect_request(self) -> None:
-        """Of a caller among many. It is charged a narrow buffer until it is first read, or has stayed silent."""
+        """A caller among many is charged a narrow buffer until it is first read, or has stayed silent."""
         size = max(sockets.buffers(self._socket)[0], sockets.NARROW_RECEIVE_BYTES)
         self._charge(self._own_bytes + size, size)
         self._is_unread, self._measured_at_sent = True, -1
@@ -86,13 +86,9 @@ class Metered:
     def note_bulk(self, size: int) -> None:
         """What is written may stay in its buffer, and what is read may make that grow."""
         self._unseen_bytes += size
-        if not self._is_busy or self._unseen_bytes * len(rounds.busy.members) > UNSEEN_SHARE * memory.budget:
-            self.measure()
-        elif (
-            not self._is_held
-            and self._last_read_bytes > SMALL_BYTES
-            and self._unseen_bytes > GROWS_AFTER_BYTES
-        ):
+        may_have_grown = not self._is_held and self._last_read_bytes > SMALL_BYTES
+        most = GROWS_AFTER_BYTES if may_have_grown else memory.budget
+        if not self._is_busy or self._unseen_bytes > min(most, rounds.unseen_bytes_each()):
             self.measure()
 
     def measure(self) -> None:
@@ -237,6 +233,9 @@ class Rounds:
     def __init__(self) -> None:
         self.busy = _Round(BUSY_ROUND_S, True)
         self._quiet = _Round(QUIET_ROUND_S, False)
+
+    def unseen_bytes_each(self) -> int:
+        return int(UNSEEN_SHARE * memory.budget) // max(len(self.busy.members), 1)
 
     def add(self, member: Metered) -> None:
         self._quiet.add(member)
