@@ -29,7 +29,7 @@ COMPILED = {
     "http1": "attempt bodies caller heads layout pool proxy_form relay replies reply_shape "
     "request_shape requests",
     "http2": "attempt caller compression connection frames heads pool relay requests stream",
-    "listeners": "accept",
+    "listeners": "accept handshake",
     "net": "addresses alarm footprint memory pending_connect reactor tls transport",
     "upstream": "attempt cluster cluster_map connector dispatch gate kept_reply pool quota "
     "replay retrier watch",

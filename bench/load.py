@@ -36,12 +36,13 @@ class Wrk:
     routes: int = ROUTES
     calls: bool = False  # in the form that `http_proxy` gives them
     baggage: Path | None = None  # a value on each line, to take in turn
+    tls: bool = False  # a new connection resumes the session of the last
     refused: bool = False  # no reply is a 200
 
     def report(self, server: Server, seconds: int) -> str:
         wrk = [program("wrk"), "-t1", f"-c{self.connections}", f"-d{seconds}", "--latency", "--timeout", 10]
         wrk += ["-s", Path(__file__).with_name("requests.lua")]
-        wrk += [f"http://127.0.0.1:{server.outbound_port or server.port}", "--", self.routes]
+        wrk += [f"http{'s' * self.tls}://127.0.0.1:{server.outbound_port or server.port}", "--", self.routes]
         wrk += [f"reply={'read' if self.body_bytes else self.reply}", self.body_bytes]
         wrk += [f"http://{DEPENDENCY}" * self.calls, self.baggage or "", *self.headers]
         said = subprocess.run(pinned(PROXY_CORE, wrk), capture_output=True, text=True, check=True)

@@ -39,6 +39,7 @@ class Job:
     routes: int = ROUTES
     access_log: bool = False
     streams: bool = False  # server-sent events and WebSocket
+    certificate: Path | None = None  # callers use TLS. It holds the key too.
     authority: Path | None = None  # the upstream speaks TLS, and its certificate is checked against this
     calls: bool = False  # the upstream is a dependency, so there is no X-Forwarded-For
     http2: bool = False  # with prior knowledge, on both sides
@@ -59,6 +60,7 @@ def _sidecar_lane(upstream: int, limit_ms: int, job: Job) -> str:
     lines = [f"upstream: {'https' if job.authority else 'http'}://127.0.0.1:{upstream}"]
     if job.authority:
         lines.append(f"tls: {{ca_file: {json.dumps(str(job.authority))}, server_name: {DEPENDENCY}}}")
+        lines.append("keepalive: 1m")  # like the peers, or each turn would begin with handshakes
     lines += ["routes:", *(f"  {prefix(route)}{{id}}: {limit_ms}ms" for route in range(job.routes))]
     return "\n".join(lines) + "\n"
 
@@ -79,6 +81,8 @@ def sidecar_server(name: str, config: str, port: int, build: str = "sidecar") ->
 def sidecar(upstream: int, limit_ms: int, job: Job = PLAIN, name: str = "sidecar") -> Server:
     port, outbound_port, lane = free_port(), free_port(), _sidecar_lane(upstream, limit_ms, job)
     config = f"{job.keys}\n" + "access_log: true\n" * job.access_log
+    if job.certificate:
+        config += "listen_tls: {{cert_file: {0}, key_file: {0}}}\n".format(json.dumps(str(job.certificate)))
     if job.calls or job.links:
         config += f"outbound:\n  listen: {outbound_port}\n"
     if job.calls:
@@ -153,6 +157,15 @@ def envoy_tls(authority: Path) -> Json:
     return {"name": "tls", "typed_config": {"@type": kind, "sni": DEPENDENCY, "common_tls_context": context}}
 
 
+def _envoy_listen_tls(certificate: Path) -> Json:
+    pair = {part: {"filename": str(certificate)} for part in ("certificate_chain", "private_key")}
+    kind = f"{ENVOY_TYPES}.transport_sockets.tls.v3.DownstreamTlsContext"
+    return {
+        "name": "tls",
+        "typed_config": {"@type": kind, "common_tls_context": {"tls_certificates": [pair]}},
+    }
+
+
 def envoy(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
     port, manager, cluster = free_port(), {"skip_xff_append": job.calls}, {}
     if job.access_log:  # in its default format
@@ -166,6 +179,8 @@ def envoy(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
         cluster |= ENVOY_HTTP2
     routes = [envoy_route(prefix(route), "service", limit_ms) for route in range(job.routes)]
     listener = envoy_listener(port, routes, **manager)
+    if job.certificate:
+        listener["filter_chains"][0]["transport_socket"] = _envoy_listen_tls(job.certificate)
     return envoy_server("envoy" + job.tag, port, [listener], [envoy_cluster("service", upstream, **cluster)])
 
 
@@ -208,7 +223,10 @@ def nginx(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
         http += "grpc_set_header X-Request-Id $request_id; grpc_set_header X-Forwarded-For $remote_addr;"
     action = f"{module}_pass {scheme}://service; {module}_read_timeout {limit_ms}ms;"
     locations = [f"location {prefix(route)} {{ {action} }}\n" for route in range(job.routes)]
-    return nginx_server(name, free_port(), http, log + "".join(locations), "http2" * job.http2)
+    if job.certificate:
+        http += f"ssl_certificate {job.certificate}; ssl_certificate_key {job.certificate}; ssl_protocols TLSv1.3;"
+    listen = "http2" * job.http2 + " ssl" * bool(job.certificate)
+    return nginx_server(name, free_port(), http, log + "".join(locations), listen)
 
 
 def haproxy(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
@@ -224,7 +242,7 @@ def haproxy(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
             nbthread 1
             maxconn {MOST_CONNECTIONS}
         listen inbound
-            bind 127.0.0.1:{port}
+            bind 127.0.0.1:{port} {f"ssl crt {job.certificate}" * bool(job.certificate)}
             mode http
             timeout client 60s
             timeout connect 5s

@@ -5,9 +5,11 @@ A shape starts its servers, and yields the load for each proxy. It fails if the 
 
 import http.client
 import re
+import ssl
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import partial
 from statistics import median
@@ -19,17 +21,26 @@ from bench.load import Load, Turn, Wrk, contestants, take_turns, timed
 from bench.processes import Server, free_port, print_table, running
 from bench.proxies import DEPENDENCY, PLAIN, ROUTES, Job, prefix
 from bench.setup import WORK
-from bench.upstreams import CERTIFICATE, UNBOUND_STATUS, start_service, web_server
+from bench.upstreams import (
+    CERTIFICATE,
+    P256,
+    RSA,
+    UNBOUND_STATUS,
+    make_certificate,
+    start_service,
+    web_server,
+)
 
 PARENTS = 2000
 WAVE = 200  # requests that time out together
 GRACE_S = 5.0
+HANDSHAKES_AT_ONCE = 16
 
 Loads = dict[Server, Load]
 
 
 @contextmanager
-def _by_wrk(load: Wrk, names: list[str], job: Job = PLAIN) -> Iterator[Loads]:
+def _by_wrk(load: Load, names: list[str], job: Job = PLAIN) -> Iterator[Loads]:
     tls_port = free_port() if job.authority else 0
     with running(web_server(tls_port)) as web, contestants(names, tls_port or web.port, job) as proxies:
         yield dict.fromkeys(proxies, load)
@@ -39,6 +50,32 @@ def _by_wrk(load: Wrk, names: list[str], job: Job = PLAIN) -> Iterator[Loads]:
 def _by_ends(load: Callable[[Ends, Server, int], Turn], job: Job, names: list[str]) -> Iterator[Loads]:
     with both_ends() as ends, contestants(names, ends.port, job, 3_600_000) as proxies:
         yield dict.fromkeys(proxies, partial(load, ends))
+
+
+def _over_tls(load: Load, kind: str, names: list[str]) -> AbstractContextManager[Loads]:
+    return _by_wrk(load, names, Job(certificate=make_certificate(CERTIFICATE, kind)))
+
+
+def _full_handshakes(proxy: Server, seconds: int) -> Turn:
+    context, ends_at = ssl.create_default_context(cafile=CERTIFICATE), time.monotonic() + seconds
+    context.check_hostname = False
+
+    def call_for_a_while(_: int) -> int:
+        count = 0
+        while time.monotonic() < ends_at:
+            with closing(
+                http.client.HTTPSConnection("127.0.0.1", proxy.port, timeout=10, context=context)
+            ) as caller:
+                caller.request(
+                    "GET", f"{prefix(count % ROUTES)}{count}?reply=small", headers={"Connection": "close"}
+                )
+                if len(caller.getresponse().read()) != 1024:
+                    raise SystemExit(f"{proxy.name} failed a request")
+            count += 1
+        return count
+
+    with ThreadPoolExecutor(HANDSHAKES_AT_ONCE) as callers:
+        return timed(proxy, lambda: sum(callers.map(call_for_a_while, range(HANDSHAKES_AT_ONCE))))
 
 
 @contextmanager
@@ -136,6 +173,9 @@ _FROM_A_PROXY = (
     "X-Forwarded-For: 192.0.2.1",
     "X-Deadline-Ms: 4000",
 )
+_TLS_CALLS = Job(calls=True, authority=CERTIFICATE)
+_LARGE_OVER_TLS = Wrk(tls=True, reply="large", connections=8)
+_RESUMING = Wrk(tls=True, headers=("Connection: close",))
 SHAPES = {
     "post": Shape("POST of 4 KB", 2, _wrk(body_bytes=4096)),
     "headers": Shape("40 request headers", 2, _wrk(headers=_MORE_HEADERS)),
@@ -151,7 +191,17 @@ SHAPES = {
     "down-100mb": Shape("Reply of 100 MB", 1, partial(_by_ends, Ends.downloads, PLAIN)),
     "sse": Shape("Server-sent event", 1, partial(_by_ends, Ends.events, Job(streams=True))),
     "websocket": Shape("WebSocket echo", 1, partial(_by_ends, Ends.echoes, Job(streams=True))),
-    "tls": Shape("TLS to a dependency", 1, _wrk(Job(calls=True, authority=CERTIFICATE), calls=True)),
+    "tls": Shape("TLS to a dependency", 2, _wrk(_TLS_CALLS, calls=True)),
+    "tls-closing": Shape(
+        "TLS to a dependency, resumed each time", 1, _wrk(_TLS_CALLS, calls=True, reply="closing")
+    ),
+    "tls-in": Shape("TLS from callers", 2, partial(_over_tls, Wrk(tls=True), P256)),
+    "tls-in-1mb": Shape("TLS from callers, reply of 1 MB", 1, partial(_over_tls, _LARGE_OVER_TLS, P256)),
+    "tls-in-resumed": Shape("TLS from callers, resumed each time", 1, partial(_over_tls, _RESUMING, P256)),
+    "tls-in-p256": Shape(
+        "TLS from callers, new each time, P-256", 1, partial(_over_tls, _full_handshakes, P256)
+    ),
+    "tls-in-rsa": Shape("TLS from callers, new each time, RSA", 1, partial(_over_tls, _full_handshakes, RSA)),
     "timeouts": Shape("Every request times out", 1, _timeouts),
 }
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 from bench.processes import OTHER_CORE, Server, free_port
 from bench.proxies import DEPENDENCY, nginx_server
@@ -9,6 +10,7 @@ from bench.setup import WORK, program
 
 CERTIFICATE = WORK / "certificate.pem"
 UNBOUND_STATUS = 409
+P256, RSA = "ec -pkeyopt ec_paramgen_curve:P-256", "rsa:2048"
 
 
 def start_service(kind: str, port: int) -> Server:
@@ -60,13 +62,21 @@ def tls_web_server(port: int) -> Server:
     return started
 
 
+def make_certificate(path: Path, kind: str) -> Path:
+    """Return a file that holds it with its key."""
+    both = path.with_suffix(".key")
+    request = f"req -x509 -nodes -days 1 -newkey {kind} -subj /CN={DEPENDENCY}"
+    request += f" -addext subjectAltName=DNS:{DEPENDENCY}"
+    subprocess.run(
+        [program("openssl"), *request.split(), "-keyout", both, "-out", path], check=True, capture_output=True
+    )
+    both.write_text(path.read_text() + both.read_text())
+    return both
+
+
 def _tls(port: int) -> str:
     """One version and one cipher, so that every proxy does the same work."""
-    key = CERTIFICATE.with_name("key.pem")
-    request = "req -x509 -nodes -days 1 -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-    names = f"-subj /CN={DEPENDENCY} -addext subjectAltName=DNS:{DEPENDENCY}"
-    command = [program("openssl"), *request.split(), *names.split(), "-keyout", key, "-out", CERTIFICATE]
-    subprocess.run(command, check=True, capture_output=True)
+    key = make_certificate(CERTIFICATE, P256)
     return f"""
         listen 127.0.0.1:{port} ssl; ssl_certificate {CERTIFICATE}; ssl_certificate_key {key};
         ssl_protocols TLSv1.3; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;"""

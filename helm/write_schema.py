@@ -39,6 +39,7 @@ _LIBRARY = _IMAGE | {
     "alerts.timeoutRatio": {"type": "number", "minimum": 0, "maximum": 1},
     "alerts.shedRatio": {"type": "number", "minimum": 0, "maximum": 1},
     "alerts.loopLagSeconds": {"type": "number", "minimum": 0},
+    "alerts.certificateDays": {"type": "number", "minimum": 0},
     "dashboard.labels": _LABELS,
 }
 _APPLICATION = _IMAGE | {

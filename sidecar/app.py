@@ -7,28 +7,31 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, time
 from types import FunctionType
 
 from sidecar import __version__
 from sidecar.admin.server import AdminServer
+from sidecar.config.certificates import untimely
 from sidecar.config.errors import ConfigError
 from sidecar.config.reload import Reloader
 from sidecar.config.settings import Settings
 from sidecar.config.source import Source
 from sidecar.config.state import ConfigState
 from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterInfo, Registries
+from sidecar.downstream.port import ListenerGroup
 from sidecar.listeners.manager import ListenerManager
 from sidecar.net.descriptors import claim_descriptors
 from sidecar.net.memory import memory
 from sidecar.net.process_memory import ProcessMemory
-from sidecar.net.tls import client_context
 from sidecar.net.transport import Transport
+from sidecar.pki.contexts import client_context, server_context
 from sidecar.telemetry.lag import LoopLag
 from sidecar.telemetry.log import LibraryLogHandler, Log
 from sidecar.telemetry.metrics import ProcessFacts, exposition
 
 DRAIN_POLL_S = 0.02
+EXPIRY_POLL_S = 5.0
 LEAVE_IDLE_S = 2.0  # connections in steady use have been told to close by then
 
 
@@ -45,7 +48,25 @@ def _prepare(settings: Settings) -> None:
     """Slow work that a config needs, done before it is in force."""
     for cluster in settings.clusters:
         if cluster.upstream.endpoint.secure:
-            client_context(cluster.upstream.verify, cluster.upstream.ca_pem)
+            client_context(cluster.upstream.verify, cluster.upstream.ca_pem, cluster.upstream.pair)
+        if cluster.listen_tls is not None:
+            server_context(cluster.listen_tls)
+
+
+def _asked_of_callers(settings: Settings) -> tuple[bool, str | None]:
+    """Whether they must use TLS, and whose certificates they must present."""
+    tls = settings.inbound.listen_tls if settings.inbound else None
+    return tls is not None, tls.client_ca_pem if tls else None
+
+
+def _close_idle_later(group: ListenerGroup) -> None:
+    callers = set(group.callers)
+
+    def close_idle() -> None:
+        for caller in callers & group.callers:
+            caller.close_if_idle()
+
+    asyncio.get_running_loop().call_later(LEAVE_IDLE_S, close_idle)
 
 
 def _count_routes(settings: Settings) -> int:
@@ -95,6 +116,7 @@ class App:
             memory_limit_bytes=memory.limit,
             buffered_bytes=memory.held,
             links=len(self.registries.parents),
+            certificates={".".join(place): pair for place, pair in self.settings.pairs.items()},
         )
         return exposition(self._listeners.stats, self.clusters, facts)
 
@@ -117,6 +139,7 @@ class App:
         chores = [
             loop.create_task(self.lag.measure()),
             loop.create_task(self._memory.watch()),
+            loop.create_task(self._watch_expiry()),
             loop.create_task(self._reloader.watch(_prepare, self._apply, self._reject)),
         ]
         await self._stopping.wait()
@@ -132,6 +155,7 @@ class App:
             "service": settings.service,
             **self._listeners.addresses(),
             "admin": admin,
+            **({"tls": True} if settings.inbound and settings.inbound.listen_tls else {}),
             **({"upstream": str(settings.inbound.upstream.endpoint)} if settings.inbound else {}),
             "routes": _count_routes(settings),
             "connection_limit": self._connection_limit,
@@ -146,16 +170,26 @@ class App:
         """A native sidecar gets SIGTERM only after its service has gone. Callers must move before that."""
         if (group := self._listeners.groups.get(INBOUND)) is None:
             return
-        group.draining, callers = True, set(group.callers)
-        self._log.emit("leaving", {"connections": len(callers)})
+        group.draining = True
+        self._log.emit("leaving", {"connections": len(group.callers)})
+        _close_idle_later(group)
 
-        def close_idle() -> None:
-            for caller in callers & group.callers:
-                caller.close_if_idle()
-
-        asyncio.get_running_loop().call_later(LEAVE_IDLE_S, close_idle)
+    async def _watch_expiry(self) -> None:
+        """It is no reason to stop: other traffic may not need the certificate, and a renewal may be near."""
+        said: set[str] = set()
+        while True:
+            found = {untimely(pair, time()): place for place, pair in self.settings.pairs.items()}
+            for detail in filter(None, found.keys() - said):
+                self._log.emit("certificate_invalid", {"key": ".".join(found[detail]), "detail": detail})
+            said = set(found)
+            await asyncio.sleep(EXPIRY_POLL_S)
 
     def _apply(self, settings: Settings) -> None:
+        group = self._listeners.groups.get(INBOUND)
+        if group is not None and _asked_of_callers(settings) != _asked_of_callers(self.settings):
+            for caller in list(group.callers):
+                caller.ask_to_leave()
+            _close_idle_later(group)
         self.settings = settings
         unapplied = self._listeners.configure(settings)
         self._memory.configure(settings.limits.memory_bytes)

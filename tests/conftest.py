@@ -8,6 +8,7 @@ import pytest
 import trustme
 
 from tests.support.process import ANY_PORTS, Sidecar
+from tests.support.tls import Secret
 from tests.support.wire import Service, eventually
 
 
@@ -87,6 +88,11 @@ def authority(tmp_path_factory):
 
     authority.server = server
     return authority
+
+
+@pytest.fixture
+def secret(authority, tmp_path):
+    return Secret(tmp_path / "secret", authority)
 
 
 @pytest.fixture

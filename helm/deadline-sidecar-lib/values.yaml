@@ -24,6 +24,12 @@ native: true
 # How long a pod that is being deleted goes on serving, while balancers drop it.
 shutdownDelaySeconds: 5
 
+# A Secret with tls.crt and tls.key, as cert-manager writes it. The sidecar has it in /etc/sidecar-tls.
+tls:
+  secretName: ""
+  listen: true  # callers connect with TLS. false if the Secret is only for a dependency's `tls`.
+  requireClientCertificate: false  # from an authority in the Secret's ca.crt
+
 # With `config.outbound`, the service gets http_proxy and no_proxy.
 proxyEnv:
   enabled: true
@@ -66,6 +72,7 @@ alerts:
   timeoutRatio: 0.05
   shedRatio: 0.01
   loopLagSeconds: 0.1
+  certificateDays: 7
 
 # A ConfigMap for Grafana to load. It shows every sidecar, so one release in a cluster is enough.
 dashboard:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from sidecar.advice.repeats import Repeats, repeats_of
 from sidecar.config.origins import Traced
-from sidecar.config.settings import Settings
+from sidecar.config.settings import OTHER, Settings
 from sidecar.config.written import policy_keys, written_concurrency
 from sidecar.core.durations import format_duration, whole_ms
 from sidecar.core.failure.reply import Failure
@@ -29,6 +29,7 @@ from sidecar.upstream.cluster import Cluster
 
 _NOW = 0.0
 _PEER = b"<the caller's address>"
+_IDENTITY = b"<the caller's certificate>"
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
@@ -122,8 +123,10 @@ def _receive(
     head, _ = request_reader().take(sent, settings.limits.head_bytes)
     assert head is not None
     peer = Peer(port, _PEER, ANY_OWN if port.cluster.info.direction == INBOUND else LOCAL)
+    peer.uses_tls = port.tls is not None
     cluster, head = resolve(head, peer)
-    request = RequestParser(cluster.edits).parse(head, _PEER)
+    identity = _IDENTITY if port.tls and port.tls.client_ca_pem else b""
+    request = RequestParser(cluster.edits).parse(head, _PEER, identity)
     return cluster, request, is_our_tunnel(request, port)
 
 
@@ -199,6 +202,9 @@ def _settings_of(config: Traced, cluster: ClusterSettings, exchange: Exchange) -
     if cluster.direction == INBOUND:
         of_cluster["connect_from"] = cluster.upstream.connect_from
         of_cluster["cors_origins"] = b" ".join(cluster.cors_origins).decode() or "none"
+    else:
+        of_cluster["proxy"] = str(cluster.upstream.proxy or "none")
+        of_cluster["keep_host"] = cluster.upstream.keep_host or cluster.name == OTHER
     for key, text in (of_cluster | own).items():
         origin = config.origin_of(cluster, route if key in own else cluster.routes.default, key)
         settings[key] = Setting(text, origin.place if origin else "default")

@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from time import time
 
 from msgspec import Struct
 
@@ -26,6 +27,7 @@ from sidecar.cli.console import (
     show_json,
 )
 from sidecar.cli.main import EXIT_FAILURE, EXIT_USAGE
+from sidecar.config.certificates import untimely
 from sidecar.config.document import compose_all
 from sidecar.config.errors import ConfigError, Mistakes
 from sidecar.config.files import MOST_FILE_BYTES
@@ -112,7 +114,15 @@ def _load(name: str, source: Source, data: bytes) -> tuple[_Report, Traced | Non
         config = source.trace(data)
     except ConfigError as error:
         return _Report(name=name, errors=error.lines), None
-    return _Report(name=name, service=config.settings.service), config
+    return _Report(name=name, service=config.settings.service, errors=list(_untimely(config))), config
+
+
+def _untimely(config: Traced) -> Iterator[str]:
+    """`run` starts with such a certificate, but every handshake that needs it fails."""
+    for place, pair in config.settings.pairs.items():
+        if why := untimely(pair, time()):
+            key = (*place, "cert_file")
+            yield f"{config.at(key).place}: {' > '.join(key)}: {why}"
 
 
 def _unchecked(config: Traced, configs: list[Traced]) -> Iterator[str]:
@@ -128,15 +138,18 @@ def _unchecked(config: Traced, configs: list[Traced]) -> Iterator[str]:
 
 
 def _summary(report: _Report, config: Traced, quiet: bool) -> Iterator[str]:
-    count = len(report.findings)
-    verdict = paint(f"{count} finding{'s' * (count > 1)}", RED) if count else paint("ok", GREEN)
+    count, kind = (len(report.errors), "error") if report.errors else (len(report.findings), "finding")
+    verdict = paint(f"{count} {kind}{'s' * (count > 1)}", RED) if count else paint("ok", GREEN)
     yield f"{paint(report.name, BOLD)}: {verdict}"
     for cluster in () if quiet else config.settings.clusters:
         *routes, default = cluster.routes.routes
         endpoint = cluster.upstream.endpoint
         at = f" at {endpoint}" if endpoint != NOWHERE else ""
+        at += f" through {cluster.upstream.proxy}" if cluster.upstream.proxy else ""
         at_once = paint(f"  ({cluster.concurrency} at once)", DIM) if cluster.concurrency > 0 else ""
         yield f"  {cluster.direction}: {cluster.name}{at}{at_once}"
+        if tls := cluster.listen_tls:
+            yield paint(f"  callers use TLS{' and present a certificate' * bool(tls.client_ca_pem)}", DIM)
         for route in [*sorted(routes, key=lambda route: route.key), default]:
             origin = config.origin_of(cluster, route, "timeout") if config.unknown else None
             limit = "?" if origin and not origin.known else format_duration(route.policy.timeout_s)

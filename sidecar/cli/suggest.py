@@ -18,7 +18,7 @@ from sidecar.cli.main import EXIT_FAILURE, CommandError
 from sidecar.config.settings import ADMIN_PORT
 from sidecar.config.values import read_limit
 from sidecar.core.stats.status import Status
-from sidecar.net.tls import client_context
+from sidecar.pki.contexts import client_context
 
 CONNECT_S, ANSWER_S = 5.0, 20.0
 MOST_AT_ONCE = 16
@@ -114,7 +114,7 @@ async def _fetch_all(urls: list[URL]) -> list[Status]:
 async def _fetch(session: aiohttp.ClientSession, url: URL) -> Status:
     shown = url.with_user(None)
     not_ours = f"{shown} is not a sidecar's admin port (usually {ADMIN_PORT})"
-    trust = client_context(verify=True, ca_pem=None) if url.scheme == "https" else True
+    trust = client_context(verify=True, ca_pem=None, pair=None) if url.scheme == "https" else True
     try:
         async with session.get(url / "status", allow_redirects=False, ssl=trust) as reply:
             if reply.status != 200:

@@ -49,15 +49,15 @@ def check_listeners(
     for path, address in listeners.items():
         if address.port:
             by_port.setdefault(address.port, []).append((path, address))
-    for place, upstream in upstreams.items():
+    for key, upstream in upstreams.items():
         target = upstream and upstream.address
         if not isinstance(target, Address):
             continue
         for path, address in by_port.get(target.port, ()):
-            calls_own_service = place and path == ("listen",)
+            calls_own_service = key[1:] and key[-1] == "upstream" and path == ("listen",)
             if _reaches(target.host, address.host) and not calls_own_service:
                 mistakes.add(
-                    (*place, "upstream"),
+                    key,
                     f"that is the sidecar's own `{'.'.join(path)}` address: give the two different ports",
                 )
     for sharing in by_port.values():

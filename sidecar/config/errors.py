@@ -1,16 +1,19 @@
 """A config's mistakes, all at once, each with its place and what to write."""
 
+import re
 from typing import NoReturn
 
 MOST_REPORTED = 200
 
 KeyPath = tuple[str, ...]
 
+_CREDENTIALS = re.compile(r"(?<=://)\S+(?=@)")  # of a URL that stands where a message quotes it
+
 
 class ConfigError(Exception):
     def __init__(self, lines: list[str]) -> None:
-        super().__init__("\n".join(lines))
-        self.lines = lines
+        self.lines = [_CREDENTIALS.sub("***", line) for line in lines]
+        super().__init__("\n".join(self.lines))
 
 
 class UnknownValue(Exception):

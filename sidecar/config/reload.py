@@ -7,23 +7,28 @@ a ConfigMap's `..data` link. Reading and parsing are done in a thread, where the
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from pathlib import Path
+from time import time
 
-from sidecar.config.errors import ConfigError
+from sidecar.config.certificates import untimely
+from sidecar.config.errors import ConfigError, KeyPath
 from sidecar.config.files import read_bounded
 from sidecar.config.settings import Settings
 from sidecar.config.source import Source
+from sidecar.core.network import KeyPair
 
 POLL_S = 0.4
 
-# The file's bytes (or why there are none), and those of the authorities that it names.
-Snapshot = tuple[bytes | list[str], list[bytes | None]]
+# The file's bytes (or why there are none), and those of the certificates and keys that it names.
+Snapshot = tuple[bytes | list[str], dict[Path, bytes | None]]
 
 
 class Reloader:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._ca_paths: tuple[Path, ...] = ()
+        self._pairs: dict[KeyPath, KeyPair] = {}  # in force
+        self._again_at = inf  # in Unix time, when a certificate that came early becomes valid
         # A pipe, as from `--config <(…)`, can be read only once.
         self._watchable = source.path is not None and source.path.is_file()
         self._previous: Snapshot | None = None
@@ -32,8 +37,8 @@ class Reloader:
     def first_settings(self) -> Settings:
         data = self._source.read()
         settings = self._source.parse(data)
-        self._ca_paths = settings.ca_paths
-        self._loaded = self._previous = (data, self._authorities())
+        self._pairs = settings.pairs
+        self._loaded = self._previous = (data, self._source.named_files)
         return settings
 
     def insist(self) -> None:
@@ -63,26 +68,37 @@ class Reloader:
         """A half-written file can be valid YAML, so a change counts only once two reads agree."""
         snapshot = self._snapshot()
         steady, self._previous = snapshot == self._previous, snapshot
-        if not steady or snapshot == self._loaded:
+        if not steady or (snapshot == self._loaded and time() < self._again_at):
             return None
-        self._loaded = snapshot
+        self._loaded, self._again_at = snapshot, inf
         data = snapshot[0]
         if isinstance(data, list):
             raise ConfigError(data)
-        settings = self._source.parse(data)
-        if settings.ca_paths != self._ca_paths:
-            self._ca_paths = settings.ca_paths
-            self._loaded = (data, self._authorities())
+        try:
+            settings = self._source.parse(data)
+        finally:  # a file that is missing is watched too
+            self._loaded = (data, self._source.named_files)
+        self._refuse_worse_pairs(settings.pairs, time())
+        self._pairs = settings.pairs
         return settings
+
+    def _refuse_worse_pairs(self, pairs: dict[KeyPath, KeyPair], now: float) -> None:
+        """A certificate that is not valid now never replaces one that is."""
+        good = [place for place, pair in self._pairs.items() if not untimely(pair, now)]
+        worse = {place: pairs[place] for place in good if place in pairs and untimely(pairs[place], now)}
+        self._again_at = min(
+            (pair.valid_from for pair in worse.values() if pair.valid_from > now), default=inf
+        )
+        if worse:
+            raise ConfigError(
+                [f"{' > '.join(place)}: {untimely(pair, now)}" for place, pair in worse.items()]
+            )
 
     def _snapshot(self) -> Snapshot:
         try:
-            return self._source.read(), self._authorities()
+            return self._source.read(), {path: _read_if_there(path) for path in self._source.named_files}
         except ConfigError as error:
-            return error.lines, []
-
-    def _authorities(self) -> list[bytes | None]:
-        return [_read_if_there(path) for path in self._ca_paths]
+            return error.lines, {}
 
 
 def _read_if_there(path: Path) -> bytes | None:

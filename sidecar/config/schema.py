@@ -50,6 +50,8 @@ Listen = Annotated[
     Address, _value(values.read_listen, {"type": "integer", "minimum": 0, "maximum": 65535}, _TEXT)
 ]
 Url = Annotated[Endpoint, _value(values.read_endpoint, {"type": "string", "pattern": "^(https?://|unix:/)"})]
+ProxyUrl = Annotated[str, _value(values.read_proxy_url, _TEXT, {"enum": ["", False]})]
+Alpn = Annotated[str, _choice("http/1.1", "h2")]
 Host = Annotated[str, _value(values.read_host, _TEXT)]
 FilePath = Annotated[str, _value(values.read_path, _TEXT)]
 Size = Annotated[int, _value(values.read_head_size, {"type": "integer", "minimum": 1024}, _TEXT)]
@@ -139,6 +141,7 @@ class LimitKeys(Section):
     memory_bytes: Annotated[MemorySize | None, _doc("The most that the whole process may take.")] = None
     head_bytes: Annotated[Size | None, _doc("The largest head of a request or a reply.")] = None
     head_timeout_s: Annotated[Limit | None, _doc("How long a caller may take to send a head.")] = None
+    handshake_timeout_s: Annotated[Limit | None, _doc("How long a caller's TLS handshake may take.")] = None
     caller_idle_s: Annotated[Limit | None, _doc("How long a caller's unused connection stays open.")] = None
     connections: Annotated[Connections | None, _doc("The most callers' connections.")] = None
     watches: Annotated[Count | None, _doc("The most requests watched for a late reply.")] = None
@@ -151,7 +154,17 @@ class DrainKeys(Section):
     timeout_s: Annotated[Duration | None, _doc("How long requests then have to finish.")] = None
 
 
-class TlsKeys(Section):
+class PairKeys(Section):
+    cert_file: Annotated[FilePath | None, _doc("The PEM certificate to present, then its chain.")] = None
+    key_file: Annotated[FilePath | None, _doc("Its PEM private key, not encrypted.")] = None
+
+
+class ListenTlsKeys(PairKeys):
+    client_ca_file: Annotated[FilePath | None, _doc("Callers need a certificate from one of these.")] = None
+    alpn: Annotated[list[Alpn] | None, _doc("The protocols to offer, the preferred one first.")] = None
+
+
+class TlsKeys(PairKeys):
     ca_file: Annotated[FilePath | None, _doc("PEM authorities to trust, in place of the system's.")] = None
     server_name: Annotated[Host | None, _doc("The name to ask for and verify, if not the URL's.")] = None
     verify: Annotated[Flag | None, _doc("Whether the certificate is checked.")] = None
@@ -192,12 +205,15 @@ class DependencyKeys(UpstreamKeys):
 
     listen: Annotated[Listen | None, _doc("A port of its own, for clients that ignore http_proxy.")] = None
     hosts: Annotated[list[Alias] | None, _doc("More names by which the service calls it.")] = None
+    keep_host: Annotated[Flag | None, _doc("Whether it gets the client's own Host.")] = None
+    proxy: Annotated[ProxyUrl | None, _doc("The HTTP proxy to go through. none goes direct.")] = None
 
 
 class OutboundKeys(ReachKeys):
     """The calls that the service makes."""
 
     listen: Annotated[Listen | None, _doc("Where the service's http_proxy points.")] = None
+    proxy: Annotated[ProxyUrl | None, _doc("The HTTP proxy that calls go through.")] = None
     link_by: Annotated[list[LinkBy] | None, _doc("Ids that tie a call to its parent, beside baggage.")] = None
     dependencies: Annotated[dict[str, DependencyKeys] | None, _doc("By name.")] = None
 
@@ -207,6 +223,7 @@ class File(UpstreamKeys):
 
     service: Annotated[Name | None, _doc("The name in errors, logs and metrics.")] = None
     listen: Annotated[Listen | None, _doc("Where callers connect.")] = None
+    listen_tls: Annotated[ListenTlsKeys | None, _doc("Makes callers connect with TLS.")] = None
     admin: Annotated[Listen | None, _doc("Where probes and metrics are served.")] = None
     connect_from: Annotated[ConnectFrom | None, _doc("loopback makes every caller look local.")] = None
     cors_origins: Annotated[list[Origin] | None, _doc("Whose pages may read the sidecar's replies.")] = None

@@ -1,21 +1,28 @@
 """Turns the keys that were given into settings, and finds the mistakes that lie between keys."""
 
-import ssl
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from sidecar.config.addresses import check_listeners, hosts_of, listener, outbound_listener
+from sidecar.config.certificates import PemFiles
 from sidecar.config.errors import KeyPath, Mistakes
-from sidecar.config.files import read_bounded
 from sidecar.config.headers import build_headers
 from sidecar.config.policies import build_routes, refine
-from sidecar.config.schema import DependencyKeys, File, OutboundKeys, ReachKeys, TlsKeys, UpstreamKeys, given
-from sidecar.config.values import read_name
+from sidecar.config.schema import (
+    DependencyKeys,
+    File,
+    ListenTlsKeys,
+    OutboundKeys,
+    ReachKeys,
+    TlsKeys,
+    UpstreamKeys,
+    given,
+)
+from sidecar.config.values import read_name, read_proxy
 from sidecar.core.lifecycle.cluster_info import INBOUND, OUTBOUND, ClusterSettings
-from sidecar.core.network import Address, Endpoint, Limits, Upstream
+from sidecar.core.network import Address, EgressProxy, Endpoint, KeyPair, Limits, ListenTls, Upstream
 from sidecar.core.overload.admission import AUTO, NO_LIMIT
 from sidecar.core.retry.budget import USUAL_SHARE
 from sidecar.core.routing.policy import Policy
@@ -50,7 +57,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     limits: Limits
     drain: Drain
     access_log: bool
-    ca_paths: tuple[Path, ...]
+    pairs: dict[KeyPath, KeyPair]  # by the section that names each
     digest: str
 
     @property
@@ -59,13 +66,11 @@ class Settings(Struct, frozen=True, kw_only=True):
         return [self.inbound, *calls] if self.inbound else calls
 
 
-def build_settings(
-    file: File, mistakes: Mistakes, *, bind: str, folder: Path | None, digest: str
-) -> Settings:
-    """`bind` is the host of a bare port. Relative paths start from `folder`; with none, no file is read."""
-    builder = _Builder(file, mistakes, folder)
+def build_settings(file: File, mistakes: Mistakes, *, bind: str, files: PemFiles, digest: str) -> Settings:
+    """`bind` is the host of a bare port."""
+    builder = _Builder(file, mistakes, files)
     service, inbound = file.service or DEFAULT_SERVICE, None
-    serves = file.upstream or file.routes or file.tls or ("upstream",) in mistakes.unknown
+    serves = file.upstream or file.routes or file.tls or file.listen_tls or ("upstream",) in mistakes.unknown
     is_worker = file.outbound is not None and not serves
     if not is_worker:
         builder.listeners["listen",] = listener(file.listen, LISTEN_PORT, bind)
@@ -82,19 +87,18 @@ def build_settings(
         limits=Limits(**given(file.limits)),
         drain=Drain(**given(file.drain)),
         access_log=bool(file.access_log),
-        ca_paths=tuple(builder.authorities),
+        pairs=files.pairs,
         digest=digest,
     )
 
 
 class _Builder:
-    def __init__(self, file: File, mistakes: Mistakes, folder: Path | None) -> None:
+    def __init__(self, file: File, mistakes: Mistakes, files: PemFiles) -> None:
         self._file = file
         self._mistakes = mistakes
-        self._folder = folder
+        self._files = files
         self.listeners: dict[KeyPath, Address] = {}
         self.upstreams: dict[KeyPath, Endpoint | None] = {}
-        self.authorities: dict[Path, str] = {}
 
     def outbound(self, keys: OutboundKeys) -> Outbound:
         mistakes, place = self._mistakes, ("outbound",)
@@ -138,6 +142,7 @@ class _Builder:
             retry_share = retry_share if keys.retry_budget is None else keys.retry_budget
         if isinstance(own, UpstreamKeys):
             reach, routes = reach | self._endpoint(own, place), own.routes
+        reach["proxy"] = self._proxy(reach.get("proxy", ""), own, place)
         origins = own.cors_origins or [] if isinstance(own, File) else []
         return ClusterSettings(
             direction=direction,
@@ -148,6 +153,7 @@ class _Builder:
             concurrency=concurrency,
             retry_share=retry_share,
             listen=self.listeners.get((*place, "listen")),
+            listen_tls=self._listen_tls(own.listen_tls) if isinstance(own, File) else None,
             cors_origins=tuple(origin.encode() for origin in origins if origin),
         )
 
@@ -158,7 +164,7 @@ class _Builder:
 
     def _endpoint(self, keys: UpstreamKeys, place: KeyPath) -> dict[str, Any]:
         mistakes, tls = self._mistakes, keys.tls or TlsKeys()
-        self.upstreams[place] = keys.upstream
+        self.upstreams[*place, "upstream"] = keys.upstream
         if given(tls) and keys.upstream and not keys.upstream.secure:
             mistakes.add(
                 (*place, "tls"), "the upstream does not use TLS: write https:// there, or remove this"
@@ -172,22 +178,29 @@ class _Builder:
                     "none is given: write `upstream: http://127.0.0.1:8000`, "
                     "or use --upstream or SIDECAR_UPSTREAM",
                 )
-        ca_pem = None
-        if tls.ca_file and self._folder:
-            ca_pem = self._read_authorities(self._folder / tls.ca_file, place)
         return given(tls, Upstream.__struct_fields__) | {
             "endpoint": keys.upstream or NOWHERE,
-            "ca_pem": ca_pem,
+            "ca_pem": self._files.authorities(tls.ca_file, (*place, "tls", "ca_file")),
+            "pair": self._files.pair(tls, (*place, "tls")),
         }
 
-    def _read_authorities(self, path: Path, place: KeyPath) -> str | None:
-        try:
-            if path not in self.authorities:
-                pem = read_bounded(path).decode("ascii", errors="ignore")  # comments come in any language
-                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
-                self.authorities[path] = pem
-        except (ssl.SSLError, ValueError):
-            self._mistakes.add((*place, "tls", "ca_file"), f"{path} holds no certificate: give a PEM file")
-        except OSError as error:
-            self._mistakes.add((*place, "tls", "ca_file"), f"cannot read {path}: {error.strerror}")
-        return self.authorities.get(path)
+    def _proxy(self, url: str, own: ReachKeys, place: KeyPath) -> EgressProxy | None:
+        proxy, is_own = read_proxy(url), "proxy" in given(own)
+        if proxy and is_own:
+            self.upstreams[*place, "proxy"] = Endpoint(proxy.address)
+        if proxy and isinstance(own, DependencyKeys) and own.upstream and own.upstream.authority is None:
+            if is_own:
+                self._mistakes.add((*place, "proxy"), "no proxy can reach a Unix socket: remove this")
+            return None
+        return proxy
+
+    def _listen_tls(self, keys: ListenTlsKeys | None) -> ListenTls | None:
+        mistakes, place = self._mistakes, ("listen_tls",)
+        if keys is None:
+            return None
+        pair = self._files.pair(keys, place, is_required=True)
+        client_ca_pem = self._files.authorities(keys.client_ca_file, (*place, "client_ca_file"))
+        if keys.alpn == []:
+            mistakes.add((*place, "alpn"), "the list is empty: write http/1.1, h2 or both")
+        chosen = {"alpn": tuple(dict.fromkeys(keys.alpn))} if keys.alpn else {}
+        return ListenTls(pair=pair, client_ca_pem=client_ca_pem, **chosen) if pair else None

@@ -5,6 +5,7 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
+from sidecar.config.certificates import PemFiles
 from sidecar.config.document import compose
 from sidecar.config.errors import ConfigError, Mistakes, UnknownValue
 from sidecar.config.files import read_bounded
@@ -29,6 +30,7 @@ class Source:
         self._environ = environ
         self._flags = flags
         self._folder = Path(self._name).parent if here else None
+        self.named_files: dict[Path, bytes | None] = {}  # as the last config that was parsed found them
 
     def read(self) -> bytes:
         try:
@@ -53,9 +55,9 @@ class Source:
             except UnknownValue:
                 mistakes.unknown[key,] = mistakes.places[key,] = variable
         digest = sha256(data).hexdigest()[:12]
-        settings = build_settings(
-            file, mistakes, bind=self._bind(mistakes), folder=self._folder, digest=digest
-        )
+        files = PemFiles(self._folder, mistakes)
+        self.named_files = files.contents
+        settings = build_settings(file, mistakes, bind=self._bind(mistakes), files=files, digest=digest)
         return Traced(self._name, settings, file, mistakes)
 
     def _bind(self, mistakes: Mistakes) -> str:

@@ -5,15 +5,16 @@ YAML's own types play no part: it would read `1:30` as 90 and `off` as false.
 
 import ipaddress
 import re
+from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated
-from urllib.parse import urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import msgspec
 
 from sidecar.core.durations import parse_duration
-from sidecar.core.network import EVERY_ADDRESS, Address, Endpoint
+from sidecar.core.network import EVERY_ADDRESS, Address, EgressProxy, Endpoint
 from sidecar.core.overload.admission import AUTO, NO_LIMIT
 from sidecar.core.routing.keys import HEADER_NAME
 from sidecar.core.routing.policy import AUTO_HEDGE, NO_HEDGE
@@ -22,7 +23,7 @@ from sidecar.core.routing.server_cap import PLACEHOLDERS, PRESETS
 LONGEST_NAME = 200
 LONGEST_SOCKET_PATH = 107
 MOST_CONCURRENCY = 1_000_000
-LEAST_MEMORY_BYTES = 64_000_000
+LEAST_MEMORY_BYTES = 64_000_000  # so that 64M passes, as well as 64Mi
 MOST_RETRY_PERCENT = 1000
 
 _BOOLEANS = dict.fromkeys(["true", "yes", "on"], True) | dict.fromkeys(["false", "no", "off"], False)
@@ -252,6 +253,26 @@ def read_endpoint(text: str) -> Endpoint:
     if url.path.strip("/") or url.query or url.fragment:
         raise ValueError(f"an upstream has no path or query: write {url.scheme}://{url.netloc}")
     return Endpoint(address, secure=url.scheme == "https")
+
+
+def read_proxy(text: str) -> EgressProxy | None:
+    """No message quotes it, since it may hold a password."""
+    if text.lower() in ("", *_NONE):  # empty, as from ${HTTPS_PROXY:-}
+        return None
+    url = re.fullmatch(r"(?:([A-Za-z0-9]+)://)?(?:(.*)@)?([^@]*?)/*", text)
+    if url and (url[1] or "http").lower() != "http":
+        raise ValueError("only a plain HTTP proxy can be used: write http://host:port")
+    with suppress(ValueError):
+        if url and text.lower() not in _BOOLEANS:
+            address, (user, _, password) = read_alias(url[3]), (url[2] or "").partition(":")
+            credentials = b"Basic " + b64encode(unquote_to_bytes(f"{user}:{password}")) if url[2] else b""
+            return EgressProxy(Address(address.host, address.port or 80), credentials)
+    raise ValueError("that is not a proxy: write http://host:port, with any credentials before an @, or none")
+
+
+def read_proxy_url(text: str) -> str:
+    read_proxy(text)
+    return text
 
 
 def read_origin(text: str) -> str:

@@ -11,6 +11,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     memory_bytes: int | None = None  # None: the cgroup's
     head_bytes: int = 64 * 1024
     head_timeout_s: float = 10.0
+    handshake_timeout_s: float | None = None  # None: the same as for a head
     caller_idle_s: float = 660.0  # above the 10 minutes for which load balancers keep a connection
     connections: int | None = None  # None: as many as the descriptor limit allows
     watches: int = 10_000
@@ -49,6 +50,37 @@ class Endpoint(Struct, frozen=True):
         return f"{'https' if self.secure else 'http'}://{self.address}"
 
 
+class KeyPair(Struct, frozen=True, kw_only=True):
+    """A certificate, with those that vouch for it, and its private key."""
+
+    path: str  # of the certificate
+    chain_pem: str
+    key_pem: str
+    valid_from: float  # in Unix time
+    valid_until: float
+    uris: tuple[str, ...]  # among its names
+
+    def __repr__(self) -> str:
+        return f"KeyPair({self.path})"
+
+
+class ListenTls(Struct, frozen=True, kw_only=True):
+    """How callers connect with TLS."""
+
+    pair: KeyPair
+    client_ca_pem: str | None = None
+    # The service is spoken to in its caller's protocol, and may know only the first.
+    alpn: tuple[str, ...] = ("http/1.1", "h2")
+
+
+class EgressProxy(Struct, frozen=True):
+    address: Address
+    authorization: bytes = b""  # the value of Proxy-Authorization
+
+    def __repr__(self) -> str:
+        return f"http://{self.address}"
+
+
 class Upstream(Struct, frozen=True, kw_only=True):
     """How to reach an upstream."""
 
@@ -59,3 +91,6 @@ class Upstream(Struct, frozen=True, kw_only=True):
     verify: bool = True
     ca_pem: str | None = None
     server_name: str | None = None
+    pair: KeyPair | None = None  # to present to it
+    proxy: EgressProxy | None = None
+    keep_host: bool = False

@@ -10,12 +10,15 @@ from sidecar.core.failure.reply import Failure
 from sidecar.core.lifecycle.admit import unreadable_exchange
 from sidecar.core.lifecycle.outcome import fail
 from sidecar.core.message.request import Fields
-from sidecar.core.network import Limits
+from sidecar.core.network import Limits, ListenTls
 from sidecar.upstream.cluster import Cluster
 from sidecar.upstream.cluster_map import ClusterMap
 
 
 class Caller(Protocol):
+    def ask_to_leave(self) -> None:
+        """Its next reply tells it to use another connection."""
+
     @property
     def busy(self) -> bool:
         """Whether closing now would cost the caller a reply."""
@@ -55,6 +58,7 @@ class Port:
         # With a map, each request names its own cluster, and this one only counts those that do not.
         self.cluster = cluster
         self.cluster_map: ClusterMap | None = None
+        self.tls: ListenTls | None = None  # for the connections that come from now on
         self._tunnelled: set[str] = set()
 
     def emit(self, event: str, fields: Mapping[str, object]) -> None:
@@ -67,10 +71,10 @@ class Port:
         exchange = unreadable_exchange(self.cluster.info, began_at, fields)
         return fail(exchange, cause, monotonic(), why, status=status).failure
 
-    def head_timed_out(self, limit_s: float, began_at: float) -> Failure:
+    def too_slow(self, why: str, limit_s: float, began_at: float) -> Failure:
         exchange = unreadable_exchange(self.cluster.info, began_at)
         exchange.deadline.run(TIMEOUT, limit_s, began_at)
-        return fail(exchange, Cause.SLOW_CALLER, monotonic(), "its head never finished").failure
+        return fail(exchange, Cause.SLOW_CALLER, monotonic(), why).failure
 
     def note_cut(self) -> None:
         self.emit("cut", {"detail": "a caller had not read the end of its reply at shutdown"})
@@ -89,7 +93,10 @@ class Peer:
     def __init__(self, port: Port, address: bytes, source: str) -> None:
         self.port = port
         self.address = address
+        self.uses_tls = False
+        self.identity = b""  # of its verified certificate
         self._source = source
 
     def default_cluster(self) -> Cluster:
-        return self.port.cluster.called_from(self._source) if self._source else self.port.cluster
+        cluster = self.port.cluster.called_from(self._source) if self._source else self.port.cluster
+        return cluster.called_over_tls() if self.uses_tls else cluster

@@ -21,7 +21,9 @@ from sidecar.http1.replies import parse_reply
 from sidecar.http1.reply_shape import ReplyShape
 from sidecar.http1.requests import Http1Request
 from sidecar.http1.slow_head import SlowHead
+from sidecar.net.egress import PROXY_AUTHENTICATION_REQUIRED, in_proxy_form, refusal_text
 from sidecar.net.transport import Transport
+from sidecar.pki.wording import in_words
 from sidecar.upstream.attempt import REPLIED, REPLYING, SENT, Break
 
 TUNNEL_IS_OPEN: Final = b"HTTP/1.1 200 Connection established\r\n\r\n"
@@ -76,7 +78,9 @@ class Http1Attempt(ConnectionUser):
             connection.written = True
             self.received(TUNNEL_IS_OPEN, now)
         else:
-            head = self._request.head(edits)
+            head, pool = self._request.head(edits), connection.pool
+            if pool.proxy is not None:
+                head = in_proxy_form(head, pool.origin, pool.proxy)
             connection.send(head + body if body else head)
 
     def write_body(self, data: bytes, ended: bool) -> None:
@@ -132,6 +136,10 @@ class Http1Attempt(ConnectionUser):
             if head is None:
                 return
             shape, head, length = parse_reply(head, self._request.shape.traits)
+            proxy = self._connection.pool.proxy
+            if proxy is not None and shape.status == PROXY_AUTHENTICATION_REQUIRED:  # its challenge is for us
+                self.broke(Break.BARRED, now, refusal_text(proxy, shape.status))
+                return
             self.tunnel, self._reply_head = shape.tunnel, head
             self.got_head(shape.status, shape.open_ended, now)
             if not shape.interim:
@@ -203,7 +211,10 @@ class Http1Attempt(ConnectionUser):
             last = b"" if self.state == REPLIED else None if self._body is None else self._body.at_close()
             # A server that refuses a body closes with it unread, and that makes a reset of its close.
             is_refusal = self._request.length and self.status >= 300
-            if last is None or (broken and self.state != REPLIED and not is_refusal):
+            tls = self._connection.tls
+            if tls is not None and tls.was_refused:
+                self.broke(Break.UNTRUSTED, now, in_words(tls.failure))
+            elif last is None or (broken and self.state != REPLIED and not is_refusal):
                 self.broke(Break.LOST if self._connection.written else Break.UNSENT, now)
             else:
                 self._pass_body(last, True, now)

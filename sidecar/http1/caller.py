@@ -19,13 +19,14 @@ from sidecar.core.lifecycle.admit import open_exchange
 from sidecar.core.message.syntax import BadMessage
 from sidecar.downstream.port import Peer
 from sidecar.http1.pool import Http1Pool, shared_pool
-from sidecar.http1.proxy_form import is_our_tunnel, resolve
+from sidecar.http1.proxy_form import is_our_tunnel, resolve, suits_a_proxy
 from sidecar.http1.relay import Http1Relay
 from sidecar.http1.replies import render_failure
 from sidecar.http1.request_shape import PLAIN
 from sidecar.http1.requests import HTTP2_BEGINNING, Http1Request, RequestParser, request_reader
 from sidecar.net.alarm import Alarm, soon
 from sidecar.net.memory import OUT_OF_MEMORY, SMALL_BYTES, memory
+from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport
 from sidecar.upstream.connector import Connector
 from sidecar.upstream.dispatch import expire_due
@@ -38,17 +39,18 @@ IN_FLIGHT_BYTES: Final = 14_000  # TCP sends this much at once, so a drain need 
 
 
 # Takes over a connection that speaks HTTP/2, with the bytes that have been read.
-HandOver = Callable[[socket.socket, Peer, bytes, float], None]
+HandOver = Callable[[socket.socket, TlsSession | None, Peer, bytes, float], None]
 
 
 class Http1Caller(Transport):
     __slots__ = (
         *("port", "group", "relay", "alarm", "queued", "_peer", "_hand_over", "_heads", "_parser"),
-        *("_head_began_at", "_due_at", "_lingering_since_at", "_private_pool"),
+        *("_head_began_at", "_due_at", "_lingering_since_at", "_private_pool", "_was_asked_to_leave"),
     )
 
-    def __init__(self, sock: socket.socket, peer: Peer, hand_over: HandOver) -> None:
-        super().__init__(sock)
+    def __init__(self, sock: socket.socket, tls: TlsSession | None, peer: Peer, hand_over: HandOver) -> None:
+        super().__init__(sock, tls)
+        self._was_asked_to_leave = False
         self.port = peer.port
         self.group = group = peer.port.group
         self.relay: Http1Relay | None = None
@@ -66,6 +68,10 @@ class Http1Caller(Transport):
     @property
     def head_limit(self) -> int:
         return self.group.head_bytes
+
+    @property
+    def is_leaving(self) -> bool:
+        return self.group.draining or self._was_asked_to_leave
 
     # Events
 
@@ -88,11 +94,12 @@ class Http1Caller(Transport):
             cluster, head = resolve(head, self._peer)
             if self._parser is None or self._parser.edits is not cluster.edits:
                 self._parser = RequestParser(cluster.edits)
-            request = self._parser.parse(head, self._peer.address)
+            request = self._parser.parse(head, self._peer.address, self._peer.identity)
         except BadMessage as fault:
             if head == HTTP2_BEGINNING:
                 self.flush()
-                self._hand_over(self.release(), self._peer, HTTP2_BEGINNING + b"\r\n\r\n" + data, now)
+                data = HTTP2_BEGINNING + b"\r\n\r\n" + data
+                self._hand_over(self.release(), self.tls, self._peer, data, now)
             else:
                 self._refuse_unread(Cause.BAD_REQUEST, str(fault), fault.status)
             return
@@ -159,8 +166,10 @@ class Http1Caller(Transport):
     def _wait_is_over(self, now: float) -> None:
         limits, lingering_since_at = self.group.limits, self._lingering_since_at
         if lingering_since_at is None and self._head_began_at is not None:
-            self._refuse(self.port.head_timed_out(self._due_at - self._head_began_at, self._head_began_at))
+            limit_s = self._due_at - self._head_began_at
+            self._refuse(self.port.too_slow("its head never finished", limit_s, self._head_began_at))
         elif not self._owes_reply:
+            self.end_tls()
             self.drop()
         elif lingering_since_at is not None and now < lingering_since_at + limits.caller_idle_s:
             self._wait_until(min(now + LINGER_SILENCE_S, lingering_since_at + limits.caller_idle_s))
@@ -199,6 +208,8 @@ class Http1Caller(Transport):
 
     def _pool_for(self, request: Http1Request, connector: Connector) -> Pool:
         private = self._private_pool
+        if connector.proxy_may_read and suits_a_proxy(request):
+            connector = connector.to_proxy()
         if private is not None and private.dialer is connector.dialer:
             return private
         if not request.shape.private:
@@ -261,6 +272,9 @@ class Http1Caller(Transport):
             return True
         return self._lingering_since_at is None and (self._head_began_at is not None or bool(self.queued))
 
+    def ask_to_leave(self) -> None:
+        self._was_asked_to_leave = True
+
     def close_if_idle(self) -> None:
         if not self.busy and self._lingering_since_at is None:
             self._linger(monotonic())
@@ -283,7 +297,7 @@ class Http1Caller(Transport):
         self._linger(monotonic())
 
     def _linger(self, now: float, said_all: bool = False) -> None:
-        self.flush()
+        self.end_tls()
         done = (said_all or self.at_eof) and not self.blocked and self.undelivered_bytes() <= IN_FLIGHT_BYTES
         if done or not self.open:
             self.drop()

@@ -81,6 +81,8 @@ class Http1Pool(Pool):
     def __init__(self, connector: Connector, keepalive_s: float, age_s: float) -> None:
         super().__init__(connector.dialer, connector.quota, "http/1.1", multiplexed=False)
         self.age_s = age_s
+        self.proxy = connector.upstream.proxy if connector.ends_at_proxy else None
+        self.origin = f"http://{connector.upstream.endpoint.authority}".encode()  # as that is told it
         self._keepalive_s = keepalive_s
         self._idle: dict[Http1Connection, None] = {}
         self._alarm = Alarm(self._sweep)

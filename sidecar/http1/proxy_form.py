@@ -36,3 +36,10 @@ def resolve(head: bytes, peer: Peer) -> tuple[Cluster, bytes]:
 def is_our_tunnel(request: Http1Request, port: Port) -> bool:
     """Whether it is a CONNECT that is ours to answer. On any other port, that is the upstream's."""
     return port.cluster_map is not None and request.shape.traits.connect
+
+
+def suits_a_proxy(request: Http1Request) -> bool:
+    """Whether an egress proxy can pass it on outside a tunnel. TRACE would have our credentials echoed."""
+    shape = request.shape
+    is_special = shape.traits.upgrade or shape.traits.connect or shape.private or request.method == b"TRACE"
+    return request.target.startswith(b"/") and not is_special

@@ -136,7 +136,7 @@ class Http1Relay(ReplyReceiver):
 
     def write_head(self, body: bytes) -> None:
         shape = self._reply_shape
-        if self._caller.group.draining:
+        if self._caller.is_leaving:
             self._keep_alive = False
         data = b"".join((self._reply_head, shape.staying if self._keep_alive else shape.closing, body))
         if self.exchange.status:  # its first lines have gone ahead
@@ -158,7 +158,7 @@ class Http1Relay(ReplyReceiver):
         elif failure.cut or failure.cause is Cause.CALLER_GONE or not caller.open:
             caller.relay_ended(False, now)
         else:
-            closes = failure.cause in _CLOSING_CAUSES or caller.group.draining or self.upload != UPLOADED
+            closes = failure.cause in _CLOSING_CAUSES or caller.is_leaving or self.upload != UPLOADED
             stays = self._keep_alive and not (closes or memory.is_crowded)
             caller.send(render_failure(failure, self.request.shape.traits, stays))
             caller.relay_ended(stays, now)

@@ -96,7 +96,7 @@ class RequestParser:
         self.edits = edits
         self._split = _splitter_for(edits.names)
 
-    def parse(self, head: bytes, peer: bytes) -> Http1Request:
+    def parse(self, head: bytes, peer: bytes, identity: bytes = b"") -> Http1Request:
         parts, edits = self._split(head), self.edits
         words = parts[0].split(b" ", 2)
         if len(words) < 3 or not is_visible(words[1]):
@@ -122,5 +122,5 @@ class RequestParser:
         except ValueError:
             raise BadMessage(TOO_MANY_ZEROS) from None
         request = Http1Request(method, target, shape, length, parts, len(head))
-        edit_on_arrival(request, edits, shape.positions, peer)
+        edit_on_arrival(request, edits, shape.positions, peer, identity)
         return request

@@ -34,6 +34,7 @@ from sidecar.http2.requests import Http2Request
 from sidecar.http2.stream import Stream
 from sidecar.net.alarm import Alarm
 from sidecar.net.memory import memory
+from sidecar.net.tls import TlsSession
 from sidecar.upstream.cluster import Cluster
 from sidecar.upstream.cluster_map import NO_HOST
 from sidecar.upstream.connector import Connector
@@ -55,8 +56,8 @@ LONGEST_READ_S: Final = 60.0
 
 
 class Http2Caller(Connection):
-    def __init__(self, sock: socket.socket, peer: Peer) -> None:
-        super().__init__(sock, None, peer.port.group.limits.head_bytes)
+    def __init__(self, sock: socket.socket, tls: TlsSession | None, peer: Peer) -> None:
+        super().__init__(sock, tls, peer.port.group.limits.head_bytes)
         self.relays: dict[Dispatcher, None] = {}
         self.group = peer.port.group
         self.alarm = Alarm(self._ring)
@@ -67,7 +68,7 @@ class Http2Caller(Connection):
         self._preface = PREFACE  # what is still to come of it
         self._notice_ends_at = inf  # set only between the two GOAWAYs
         self._leaving = False  # the last GOAWAY has been sent
-        self._lingering = False
+        self._lingering = self._was_asked_to_leave = False
         self._waste_allowed = MOST_WASTED_STREAMS
         self._waste_counted_at = self._idle_since_at = monotonic()
         self._reset_ids: dict[int, None] = {}  # of the streams that we reset while they could still send
@@ -114,7 +115,7 @@ class Http2Caller(Connection):
             self._stream_ended(now)
             self.count_waste(now)
             return
-        request.edit(cluster.edits, self._peer.address)
+        request.edit(cluster.edits, self._peer.address, self._peer.identity)
         if request.try_token:
             request.came_from = self.client_end(False)
         exchange = open_exchange(cluster.info, request, False, began_at or now, now)
@@ -130,7 +131,7 @@ class Http2Caller(Connection):
         else:
             self._begun.append(relay)
             relay.begin(now)
-        if self.group.draining:
+        if self.group.draining or self._was_asked_to_leave:
             self._give_notice()
 
     def _cluster_of(self, fields: list[Field], layout: FieldLayout) -> Cluster:
@@ -313,6 +314,9 @@ class Http2Caller(Connection):
         if self._owes_reply or self.streams or self.relays or self._notice_ends_at != inf:
             return True
         return monotonic() < self._read_by_at
+
+    def ask_to_leave(self) -> None:
+        self._was_asked_to_leave = True
 
     def close_if_idle(self) -> None:
         self._give_notice()

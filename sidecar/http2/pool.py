@@ -27,6 +27,7 @@ from sidecar.http2.stream import Stream
 from sidecar.net.alarm import Alarm
 from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport
+from sidecar.pki.wording import in_words
 from sidecar.upstream.connector import Connector
 from sidecar.upstream.pool import Dial, Pool, Unwanted
 
@@ -125,10 +126,14 @@ class Http2Connection(Connection):
         self._pool.connections.remove(self)
         self._pool.count_connection(-1)
         self._permit.release()
-        if dial is not None and self.fault:
-            dial.fail(Cause.BAD_RESPONSE, f"the caller used HTTP/2, and {self.fault}")
+        if dial is not None and self.tls is not None and self.tls.was_refused:
+            dial.unreachable(Cause.TLS_ERROR, in_words(self.tls.failure), "")
+        elif dial is not None and self.fault:
+            dial.unreachable(Cause.BAD_RESPONSE, f"the caller used HTTP/2, and {self.fault}", "")
         elif dial is not None:
-            dial.fail(Cause.CONNECTION_REFUSED, "it closed an HTTP/2 connection before any request")
+            dial.unreachable(
+                Cause.CONNECTION_REFUSED, "it closed an HTTP/2 connection before any request", ""
+            )
         self.end_streams()
 
     def crashed(self, error: Exception) -> None:

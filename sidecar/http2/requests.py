@@ -33,16 +33,16 @@ class Http2Request(Request):
         self._layout = layout
         self._removed_at: list[int] = []
 
-    def edit(self, edits: HeaderEdits, peer: bytes) -> None:
+    def edit(self, edits: HeaderEdits, peer: bytes, identity: bytes) -> None:
         fields, layout = self._fields, self._layout
         positions = edits.shapes.get(layout)
         if not isinstance(positions, Positions):
             positions = Positions(edits, layout.positions_of)
             remember(edits.shapes, layout, b"".join(layout.names), positions)
-        edit_on_arrival(self, edits, positions, peer)
+        edit_on_arrival(self, edits, positions, peer, identity)
         if layout.request_id_at >= 0:
             fields[layout.request_id_at] = (b"x-request-id", self.request_id, True)
-        if layout.is_request and not edits.inbound:
+        if layout.is_request and (edits.over_tls or not edits.inbound):
             self.set_at(layout.scheme_at, b"https" if edits.secure else b"http")
 
     def values(self, name: bytes) -> list[bytes]:

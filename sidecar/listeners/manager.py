@@ -103,6 +103,8 @@ class ListenerManager:
         wanted = _addresses(settings)
         owners = self._owners(wanted)
         self._point_ports(owners)
+        if settings.inbound is not None and INBOUND_PORT in self.ports:
+            self.ports[INBOUND_PORT].tls = settings.inbound.listen_tls
         self._list_own_ports()
         for connector in old_connectors - self._connectors():
             connector.close()

@@ -1,4 +1,4 @@
-"""Opens connections to one upstream: lookup, each address in turn, then TLS. The caller sets the limit."""
+"""Opens connections to one upstream: lookup, each address in turn, any tunnel, then TLS. It has no timer."""
 
 import asyncio
 import errno
@@ -11,27 +11,34 @@ from time import monotonic
 from aiohappyeyeballs import AddrInfoType, start_connection
 
 from sidecar.core.failure.causes import Cause
-from sidecar.core.network import Address, Upstream
+from sidecar.core.network import Address, EgressProxy, Upstream
 from sidecar.net import sockets
 from sidecar.net.addresses import AddressHealth
 from sidecar.net.containers import refusal_hint
+from sidecar.net.egress import ProxyRefusal, open_tunnel
 from sidecar.net.listener import OUT_OF_RESOURCES
 from sidecar.net.resolver import DialError, Resolver, host_of
 from sidecar.net.source_address import LOCAL, SourceAddress, is_loopback
-from sidecar.net.tls import TlsClient, TlsSession, client_context
+from sidecar.net.tls import TlsClient, TlsSession, session_to_upstream
 from sidecar.net.turnstile import turnstile
+from sidecar.pki.contexts import client_context
+from sidecar.pki.wording import in_words
 
 NEXT_ADDRESS_AFTER_S = 0.25  # RFC 8305
 FULL_BACKLOG_PAUSE_S = 0.005
 
 
 class Dialer:
-    def __init__(self, upstream: Upstream, source: str = LOCAL, listed: bool = True) -> None:
+    def __init__(
+        self, upstream: Upstream, source: str = LOCAL, listed: bool = True, ends_at_proxy: bool = False
+    ) -> None:
+        """A connection that `ends_at_proxy` is no tunnel, so each request on it must name the upstream."""
         self.upstream = upstream
+        self._tunnels_through = None if ends_at_proxy else upstream.proxy
         self.is_narrow = False  # its next connections get small receive buffers
         self._tls: TlsClient | None = None
         self._source = None if source == LOCAL else SourceAddress(source)
-        address = upstream.endpoint.address
+        address = upstream.proxy.address if upstream.proxy else upstream.endpoint.address
         self.health = AddressHealth()
         self._resolver = Resolver(address, self.health, listed) if isinstance(address, Address) else None
         self._refusal_hint = refusal_hint(address) if isinstance(address, Address) else ""
@@ -41,7 +48,7 @@ class Dialer:
         endpoint = self.upstream.endpoint
         if self._resolver is None:
             return self._connect_at_once(socket.AF_UNIX, str(endpoint.address), None)
-        addresses = () if endpoint.secure else self._resolver.fresh_addresses()
+        addresses = () if endpoint.secure or self._tunnels_through else self._resolver.fresh_addresses()
         for family, _, _, _, address in _in_order(addresses, avoided):
             if not is_loopback(str(address[0])):
                 break
@@ -51,32 +58,47 @@ class Dialer:
         return None
 
     async def dial(self, protocol: str, avoided: frozenset[str]) -> tuple[socket.socket, TlsSession | None]:
-        upstream = self.upstream
-        address = upstream.endpoint.address
+        address, proxy = self.upstream.endpoint.address, self._tunnels_through
         await turnstile.turn()
+        sock = await self._connect(avoided)
+        if isinstance(address, str):
+            return sock, None
+        try:
+            if proxy is not None:
+                await _tunnel(sock, proxy, address)
+            return sock, await self._secure(
+                sock, address, protocol
+            ) if self.upstream.endpoint.secure else None
+        except BaseException:
+            sock.close()
+            raise
+
+    async def _connect(self, avoided: frozenset[str]) -> socket.socket:
+        why = "the egress proxy could not be reached" if self.upstream.proxy else ""
         try:
             if self._resolver is None:
-                return await _connect_unix(str(address)), None
-            sock = await self._connect_tcp(self._resolver, avoided)
+                return await _connect_unix(str(self.upstream.endpoint.address))
+            return await self._connect_tcp(self._resolver, avoided)
+        except DialError as error:
+            error.why = why
+            raise
         except OSError as error:
             hint = "" if error.errno in (*OUT_OF_RESOURCES, errno.EADDRNOTAVAIL) else self._refusal_hint
-            raise DialError(Cause.CONNECTION_REFUSED, error, hint) from None
-        if not upstream.endpoint.secure or isinstance(address, str):
-            return sock, None
+            raise DialError(Cause.CONNECTION_REFUSED, error, hint, why) from None
+
+    async def _secure(self, sock: socket.socket, address: Address, protocol: str) -> TlsSession:
+        upstream = self.upstream
         try:
             await turnstile.turn(has_begun=True)
             if self._tls is None:
-                context = await asyncio.to_thread(client_context, upstream.verify, upstream.ca_pem)
+                context = await asyncio.to_thread(
+                    client_context, upstream.verify, upstream.ca_pem, upstream.pair
+                )
                 self._tls = TlsClient(context, upstream.server_name or address.host)
                 await turnstile.turn(has_begun=True)
-            tls = TlsSession(self._tls, protocol)
-            await tls.handshake(sock)
-        except BaseException as error:
-            sock.close()
-            if isinstance(error, OSError):
-                raise DialError(Cause.TLS_ERROR, error) from None
-            raise
-        return sock, tls
+            return await session_to_upstream(sock, self._tls, protocol)
+        except OSError as error:
+            raise DialError(Cause.TLS_ERROR, error, why=in_words(error)) from None
 
     async def _connect_tcp(self, resolver: Resolver, avoided: frozenset[str]) -> socket.socket:
         addresses = await resolver.addresses()
@@ -141,6 +163,14 @@ class Dialer:
 
 def _in_order(addresses: Sequence[AddrInfoType], avoided: frozenset[str]) -> Sequence[AddrInfoType]:
     return sorted(addresses, key=lambda address: host_of(address) in avoided) if avoided else addresses
+
+
+async def _tunnel(sock: socket.socket, proxy: EgressProxy, target: Address) -> None:
+    try:
+        await open_tunnel(sock, proxy, target)
+    except OSError as error:
+        why = str(error) if isinstance(error, ProxyRefusal) else "the egress proxy closed the connection"
+        raise DialError(Cause.CONNECTION_REFUSED, error, why=why) from None
 
 
 async def _connect_unix(path: str) -> socket.socket:

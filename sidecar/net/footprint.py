@@ -100,7 +100,7 @@ class Metered:
             self._bound_buffers(most_received, held > 0 and unsent > 0)
         self._unseen_bytes, self._is_unread = 0, False
         is_narrow = most_received <= sockets.NARROW_RECEIVE_BYTES
-        if self._last_read_bytes > SMALL_BYTES and (is_narrow or memory.is_tight or not self.is_being_read()):
+        if self._last_read_bytes > SMALL_BYTES and (is_narrow or not self.is_being_read()):
             received = max(received, most_received)  # its peer may fill it before it is next read
         self._charge(self._own_bytes + held + received + unsent, received + unsent)
         if held + unsent > SMALL_BYTES or self.is_finished():

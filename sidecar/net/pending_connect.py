@@ -21,7 +21,7 @@ class ConnectListener:
     def connected(self, sock: socket.socket, tls: TlsSession | None) -> None:
         raise NotImplementedError
 
-    def unreachable(self, cause: Cause, error: str) -> None:
+    def unreachable(self, cause: Cause, why: str, error: str) -> None:
         raise NotImplementedError
 
     def crashed(self, error: Exception) -> None:
@@ -59,7 +59,7 @@ class PendingConnect:
             listener.connected(*task.result())
         except Exception as error:
             if isinstance(error, DialError):
-                listener.unreachable(error.cause, str(error))
+                listener.unreachable(error.cause, error.why, str(error))
             else:
                 listener.crashed(error)
             error.__traceback__ = None  # it holds this frame, and so the task that holds it

@@ -1,10 +1,11 @@
-"""Tells callers who are over the limit so, at the cost of a few descriptors however many they are."""
+"""Tells callers why they are refused, at the cost of a few descriptors however many they are."""
 
 import asyncio
 import socket
 from contextlib import suppress
 
 from sidecar.net.descriptors import MOST_REFUSALS
+from sidecar.net.transport import Transport
 
 LINGER_S = 1.0
 
@@ -14,10 +15,20 @@ class Refusals:
 
     def __init__(self) -> None:
         self._lingering: dict[socket.socket, asyncio.TimerHandle] = {}
+        self.handshakes: set[Transport] = set()  # of callers that can be told only over TLS
+
+    def make_room_for_handshake(self) -> bool:
+        has_room = len(self.handshakes) < MOST_REFUSALS // 2
+        if has_room:
+            self._make_room()
+        return has_room
+
+    def _make_room(self) -> None:
+        if len(self._lingering) + len(self.handshakes) >= MOST_REFUSALS:
+            self._close(next(iter(self._lingering)))
 
     def refuse(self, sock: socket.socket, answer: bytes) -> None:
-        if len(self._lingering) == MOST_REFUSALS:
-            self._close(next(iter(self._lingering)))
+        self._make_room()
         with suppress(OSError):
             sock.send(answer)
             sock.shutdown(socket.SHUT_WR)

@@ -28,7 +28,9 @@ _OTHER_NAMES_OF_LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"} | dict.fromkeys
 
 
 class DialError(Exception):
-    def __init__(self, cause: Cause, error: OSError, hint: str = "") -> None:
+    def __init__(self, cause: Cause, error: OSError, hint: str = "", why: str = "") -> None:
+        """The caller is told `why`. The rest is for the log."""
+        self.why = why
         text = str(error) or type(error).__name__
         super().__init__(f"{text}; {hint}" if hint else text)
         self.cause = Cause.OVERLOADED if error.errno in OUT_OF_RESOURCES else cause

@@ -1,30 +1,23 @@
-"""TLS to an upstream, as a filter on the bytes of a transport."""
+"""TLS over memory buffers, so that a transport moves its bytes as it does plain ones."""
 
 import asyncio
 import socket
 import ssl
-from functools import lru_cache
+from contextlib import suppress
 from math import inf
-from time import monotonic
+from time import monotonic, time
 from typing import Final
 
+from sidecar.core.network import ListenTls
 from sidecar.net.turnstile import turnstile
+from sidecar.pki.contexts import server_context
+from sidecar.pki.identity import identity_of
 
 RECORD_BYTES: Final = 16 * 1024
 TLS_SESSION_BYTES: Final = 32 * 1024
 TLS_BUFFER_BYTES: Final = 44 * 1024  # more, once its two buffers have grown to a record each
 RENEW_TICKET_S: Final = 1.0
-
-
-@lru_cache(maxsize=64)  # loading the system's authorities takes tens of milliseconds
-def client_context(verify: bool, ca_pem: str | None) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=ca_pem)
-    # Python 3.13 changed the default. Its strict checks refuse an authority from a plain `openssl req -x509`.
-    context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
-    if not verify:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
+MOST_KEPT_SESSIONS: Final = 1000  # of TLS 1.2 callers that take no ticket
 
 
 class TlsClient:
@@ -44,46 +37,58 @@ class TlsClient:
 
 class TlsSession:
     __slots__ = (
-        "_client",
-        "_incoming",
-        "_outgoing",
-        "_session",
-        "_read",
-        "_write",
-        "_protocol",
-        "ended",
-        "has_carried_bulk",
+        *("_incoming", "_outgoing", "_session", "_read", "_write", "_ticket_goes_to", "_is_mid_record"),
+        *("ended", "failure", "has_carried_bulk"),
     )
 
-    def __init__(self, client: TlsClient, protocol: str) -> None:
-        self._client: TlsClient | None = client  # until it has been offered this session's ticket
-        client.context.set_alpn_protocols([protocol])  # a session takes a copy, so one context serves both
-        self._protocol = protocol
+    def __init__(self, context: ssl.SSLContext, client: TlsClient | None) -> None:
+        """With no `client`, ours is the server's end."""
+        self._ticket_goes_to = client  # until data has come
         self._incoming = ssl.MemoryBIO()
         self._outgoing = ssl.MemoryBIO()
-        self._session = client.context.wrap_bio(
-            self._incoming, self._outgoing, server_hostname=client.server_name, session=client.ticket
-        )
+        name, ticket = (None, None) if client is None else (client.server_name, client.ticket)
+        self._session = context.wrap_bio(self._incoming, self._outgoing, client is None, name, ticket)
         self._read, self._write = self._session.read, self._session.write
-        self.has_carried_bulk = False
+        self._is_mid_record = self.has_carried_bulk = False
         self.ended = False  # the peer has said that it will send no more
+        self.failure = ""  # OpenSSL's reason, once reading has failed
 
-    async def handshake(self, sock: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        while True:
-            try:
-                self._session.do_handshake()
-                if (self._session.selected_alpn_protocol() or "http/1.1") != self._protocol:
-                    raise ssl.SSLError(f"it does not offer {self._protocol}, which the caller used")
-                await loop.sock_sendall(sock, self._outgoing.read())
-                return
-            except ssl.SSLWantReadError:
-                await loop.sock_sendall(sock, self._outgoing.read())
-            if data := await loop.sock_recv(sock, RECORD_BYTES):
-                self._incoming.write(data)
-            else:
-                self._incoming.write_eof()
-            await turnstile.turn(has_begun=True)
+    # The handshake
+
+    def shake(self, data: bytes) -> bool:
+        """Take what the peer has sent, and return whether the handshake is over. It may raise an SSLError."""
+        self._incoming.write(data)
+        try:
+            self._session.do_handshake()
+        except ssl.SSLWantReadError:
+            return False
+        return True
+
+    def output(self) -> bytes:
+        """What the handshake has to send."""
+        return self._outgoing.read()
+
+    @property
+    def protocol(self) -> str:
+        return self._session.selected_alpn_protocol() or "http/1.1"
+
+    def identity(self, own_uris: tuple[str, ...]) -> bytes:
+        """Of a caller whose certificate has been verified."""
+        der, certificate = self._session.getpeercert(True), self._session.getpeercert()
+        assert der and certificate
+        if ssl.cert_time_to_seconds(str(certificate["notAfter"])) < time():  # a resumed one is not checked
+            raise ssl.SSLCertVerificationError("certificate has expired")
+        return identity_of(der, certificate, own_uris)
+
+    @property
+    def was_refused(self) -> bool:
+        """In TLS 1.3 a server judges our certificate after our part of the handshake, before any request."""
+        is_about_certificate = "ALERT" in self.failure and ("CERT" in self.failure or "_CA" in self.failure)
+        return (
+            is_about_certificate and self._ticket_goes_to is not None and self._session.version() != "TLSv1.2"
+        )
+
+    # Data
 
     # OpenSSL's buffers never shrink, so they are given a record at a time.
 
@@ -99,17 +104,65 @@ class TlsSession:
 
     def decrypt(self, data: bytes) -> bytes | None:
         """Empty at the end of input, and None if no record is whole. A bad record raises an SSLError."""
-        incoming = self._incoming
-        records: list[bytes] = []
-        for at in range(0, len(data), RECORD_BYTES):
-            incoming.write(data[at : at + RECORD_BYTES])
-            try:
-                while incoming.pending and not self.ended:  # asking the session would cost an exception
-                    records.append(self._read(RECORD_BYTES))
-                    self.ended = not records[-1]
-            except ssl.SSLWantReadError:
-                pass
-        if records and self._client is not None:
-            self._client.renew_ticket(self._session)
-            self._client = None
-        return b"".join(records) or (b"" if self.ended or not data else None)
+        if not data and self._is_mid_record:
+            raise ssl.SSLEOFError("the connection ended inside a record")
+        plain = b""
+        if len(data) <= RECORD_BYTES:
+            self._incoming.write(data)
+            plain = self.take_decrypted()
+        else:
+            pieces = []
+            for at in range(0, len(data), RECORD_BYTES):
+                self._incoming.write(data[at : at + RECORD_BYTES])
+                pieces.append(self.take_decrypted())
+            plain = b"".join(pieces)
+        return plain or (b"" if self.ended or not data else None)
+
+    def take_decrypted(self) -> bytes:
+        plain = b""
+        try:
+            while self._incoming.pending and not self.ended:  # asking the session would cost an exception
+                self._is_mid_record = True
+                record: bytes = self._read(RECORD_BYTES)
+                self._is_mid_record, self.ended = False, not record
+                plain = plain + record if plain else record
+        except ssl.SSLWantReadError:
+            pass
+        except ssl.SSLZeroReturnError:  # the same end, once we have sent ours
+            self._is_mid_record, self.ended = False, True
+        except ssl.SSLError as error:
+            self.failure = error.reason or "ERROR"
+            raise
+        if self._outgoing.pending > RECORD_BYTES:  # of answers to a peer that keeps asking to renegotiate
+            raise ssl.SSLError("too many alerts")
+        if plain and self._ticket_goes_to is not None:
+            self._ticket_goes_to.renew_ticket(self._session)
+            self._ticket_goes_to = None
+        return plain
+
+    def closing_record(self) -> bytes:
+        """It tells the peer that nothing was cut off."""
+        with suppress(ssl.SSLError):
+            self._session.unwrap()
+        return self._outgoing.read()
+
+
+def session_for_caller(settings: ListenTls) -> TlsSession:
+    if server_context(settings).session_stats()["number"] > MOST_KEPT_SESSIONS:
+        server_context.cache_clear()  # `ssl` has no other way to bound them
+    return TlsSession(server_context(settings), None)
+
+
+async def session_to_upstream(sock: socket.socket, client: TlsClient, protocol: str) -> TlsSession:
+    loop, data = asyncio.get_running_loop(), b""
+    client.context.set_alpn_protocols([protocol])  # a session takes a copy, so one context serves both
+    session = TlsSession(client.context, client)
+    while not session.shake(data):
+        await loop.sock_sendall(sock, session.output())
+        if not (data := await loop.sock_recv(sock, RECORD_BYTES)):
+            raise ssl.SSLEOFError("it closed the connection during the handshake")
+        await turnstile.turn(has_begun=True)
+    if session.protocol != protocol:
+        raise ssl.SSLError(f"it does not offer {protocol}, which the caller used")
+    await loop.sock_sendall(sock, session.output())
+    return session

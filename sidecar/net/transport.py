@@ -151,12 +151,12 @@ class Transport(Metered):
         elif 4 * seconds < LONGEST_READ_S and 2 * size >= self._read_bytes:
             self._read_bytes = min(4 * self._read_bytes, READ_BYTES)
 
-    def rest(self) -> None:
-        """It has been dear, so it is not read until its turn among those that have."""
+    def rest(self, goes_first: bool = False) -> None:
+        """It is dear, so it is not read until its turn among those that are."""
         if self.open and not self.is_resting:
             self.is_resting = True
             self._watch()
-            resting.append(self)
+            (resting.appendleft if goes_first else resting.append)(self)
             if not schedule.is_watched:
                 schedule.wake()
 
@@ -181,9 +181,18 @@ class Transport(Metered):
 
     def _decrypted(self, tls: TlsSession, records: bytes) -> bytes | None:
         data = tls.decrypt(records)
-        if data and tls.ended:  # the peer may wait for us to close, so the socket would never say so
-            soon(partial(self._guarded, self.end_input))
+        if data and tls.ended:
+            self.report_end_of_tls()
         return data
+
+    def report_end_of_tls(self) -> None:
+        """If it came behind data. The peer may wait for us to close, so the socket would never say so."""
+        if self.tls is not None and self.tls.ended:
+            soon(partial(self._guarded, self._end_if_reading))
+
+    def _end_if_reading(self) -> None:
+        if self.reading and not self.at_eof:
+            self.end_input()
 
     def catch_up(self, reads: int = MOST_CATCH_UP_READS) -> None:
         """Send what can be sent, and handle what has come, without waiting for a turn."""
@@ -215,7 +224,9 @@ class Transport(Metered):
         if reading is not self.reading:
             self.reading = reading
             self._watch()
-            if not reading:
+            if reading:
+                self.report_end_of_tls()
+            else:
                 self.measure()
 
     # Writing
@@ -233,8 +244,9 @@ class Transport(Metered):
             return
         self._outbox = b""
         self.written = True
-        if self.tls is not None:
-            data = self.tls.encrypt(data)
+        self.write_to_socket(data if self.tls is None else self.tls.encrypt(data))
+
+    def write_to_socket(self, data: bytes) -> None:
         if self.blocked:
             self._backlog += data
             self.measure()
@@ -345,7 +357,14 @@ class Transport(Metered):
 
     def end_writing(self) -> None:
         """Half-close, once everything has been sent."""
+        self.end_tls()
         self._once_sent(self._shut_down)
+
+    def end_tls(self) -> None:
+        """Without this, a peer takes the close for a cut."""
+        self.flush()
+        if self.tls is not None and self.open and (record := self.tls.closing_record()):
+            self.write_to_socket(record)
 
     def close(self) -> None:
         """Once everything has been sent, if the peer takes it in time."""

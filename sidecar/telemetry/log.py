@@ -26,7 +26,7 @@ _LEVELS = {
     **dict.fromkeys(
         ["restart_needed", "tunnelled", "goaway", "dead_connection", "overload_began", "shed"], "warning"
     ),
-    **dict.fromkeys(["error", "config_rejected"], "error"),
+    **dict.fromkeys(["error", "config_rejected", "certificate_invalid"], "error"),
 }
 _TEXT_OMITS = ("direction", "cut", "mode", "address")
 

@@ -13,6 +13,7 @@ from prometheus_client.utils import floatToGoString
 from sidecar import __version__
 from sidecar.core.lifecycle.cluster_info import ClusterInfo
 from sidecar.core.lifecycle.stats_registry import StatsRegistry
+from sidecar.core.network import KeyPair
 from sidecar.core.stats.counts import Histogram, RouteCounts
 
 SAMPLES_IN_A_PIECE = 40  # about a third of a millisecond
@@ -123,6 +124,7 @@ class ProcessFacts(Struct, kw_only=True):
     links: int
     memory_limit_bytes: int
     buffered_bytes: int
+    certificates: Mapping[str, KeyPair]  # by the config's key
 
 
 class _Ready(Collector):
@@ -153,6 +155,12 @@ def _process_families(facts: ProcessFacts) -> Iterator[Metric]:
     yield _GAUGE(
         "sidecar_buffered_bytes", "What traffic holds, here and in the kernel.", facts.buffered_bytes
     )
+    expiry = _GAUGE("sidecar_certificate_expiry_timestamp_seconds", "When it expires.", labels=["key"])
+    lifetime = _GAUGE("sidecar_certificate_lifetime_seconds", "How long it was issued for.", labels=["key"])
+    for key, pair in facts.certificates.items():
+        expiry.add_metric([key], pair.valid_until)
+        lifetime.add_metric([key], pair.valid_until - pair.valid_from)
+    yield from (expiry, lifetime)
     yield from ProcessCollector(registry=None).collect()
 
 

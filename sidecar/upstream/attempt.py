@@ -33,6 +33,8 @@ class Break(Enum):
     REFUSED = auto()  # the upstream says that it did not process the request
     LEFT_OUT = auto()  # the same, because it is closing the connection
     UNSENT = auto()  # the connection closed before any of the request was written
+    UNTRUSTED = auto()  # the upstream refused our certificate, and so read nothing
+    BARRED = auto()  # the egress proxy wants other credentials
     LOST = auto()  # the connection closed
     RESET = auto()  # the upstream ended this request alone
     GARBLED = auto()

@@ -14,13 +14,20 @@ MOST_SOURCES: Final = 64
 
 class Cluster:
     def __init__(
-        self, info: ClusterInfo, connector: Connector, listed: bool = True, remote: bool = False
+        self,
+        info: ClusterInfo,
+        connector: Connector,
+        listed: bool = True,
+        remote: bool = False,
+        tls: bool = False,
     ) -> None:
-        """One that is not `listed` is a host that the config does not name. `remote` is of its callers."""
+        """One that is not `listed` is a host that the config does not name. The rest speak of callers."""
         self.info = info
         self.connector = connector
         self.listed = listed
-        self.edits = HeaderEdits(info, connector.upstream.endpoint, listed, remote)
+        self.edits = HeaderEdits(info, connector.upstream, listed, remote, tls)
+        self._remote = remote
+        self._over_tls: Cluster | None = None
         self._without_tls: Cluster | None = None
         self._by_source: dict[str, Cluster] = {}
 
@@ -35,6 +42,11 @@ class Cluster:
             return self.called_from(ANY_OWN)
         found = self._by_source[source] = Cluster(self.info, self.connector.for_source(source), remote=True)
         return found
+
+    def called_over_tls(self) -> "Cluster":
+        if self._over_tls is None:
+            self._over_tls = Cluster(self.info, self.connector, self.listed, self._remote, tls=True)
+        return self._over_tls
 
     def without_tls(self) -> "Cluster":
         """For a tunnel whose client brings its own."""

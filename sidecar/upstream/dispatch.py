@@ -35,6 +35,8 @@ UPLOADING: Final = 1
 UNWANTED: Final = 2  # the upstream has answered that it wants no more of it
 UPLOADED: Final = 3
 
+_NOT_PROCESSED: Final = (Break.REFUSED, Break.LEFT_OUT, Break.UNSENT, Break.UNTRUSTED)
+
 
 class Dispatcher(QueueWaiter):
     # Most requests never change these, so they do not pay for setting them.
@@ -228,7 +230,7 @@ class Dispatcher(QueueWaiter):
             self.upload = UNWANTED
 
     def on_break(self, attempt: Attempt, kind: Break, why: str, now: float) -> None:
-        not_processed = kind in (Break.REFUSED, Break.LEFT_OUT, Break.UNSENT) and not attempt.heard
+        not_processed = kind in _NOT_PROCESSED and not attempt.heard
         if not_processed:
             self.exchange.not_processed()
         if kind is not Break.OVERSIZED or len(self.attempts) > 1:  # or a watch may yet read it
@@ -238,6 +240,12 @@ class Dispatcher(QueueWaiter):
                 return
         if kind in (Break.GARBLED, Break.OVERSIZED):
             self.fail(Cause.BAD_RESPONSE, now, why)
+        elif kind is Break.UNTRUSTED:
+            self.all_failed(Cause.TLS_ERROR, True, why, "", now)
+        elif (
+            kind is Break.BARRED
+        ):  # the upstream itself could have said that, so it may have seen the request
+            self.fail(Cause.CONNECTION_LOST, now, why)
         elif kind is Break.RESET:
             # A server that gives up at its budget is a timeout. Our limit is near, and names the cause.
             if not self._budget_is_spent(attempt, now):

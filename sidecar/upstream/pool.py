@@ -132,7 +132,7 @@ class Dial(ConnectListener):
         self._permit = permit = pool.quota.acquire()
         pool.dialer.is_narrow = not pool.multiplexed and must_start_narrow(pool.quota.taken)
         if permit is None:
-            self.fail(Cause.OVERLOADED, "too many connections are open")
+            self.unreachable(Cause.OVERLOADED, "too many connections are open", "")
         elif sock := pool.dialer.dial_now(self.avoided):
             self.connected(sock, None)
         else:
@@ -180,10 +180,7 @@ class Dial(ConnectListener):
         if left_over:
             pool.join_dial(left_over, now)
 
-    def unreachable(self, cause: Cause, error: str) -> None:
-        self.fail(cause, "", error)
-
-    def fail(self, cause: Cause, why: str, error: str = "") -> None:
+    def unreachable(self, cause: Cause, why: str, error: str) -> None:
         for waiter in self._end():
             waiter.unreachable(cause, why, error)
 

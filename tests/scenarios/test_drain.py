@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import frames
 from tests.support.frames import Peer, words
+from tests.support.tls import secured
 from tests.support.wire import Wire, eventually, in_background, request
 
 BODY = b"x" * 250_000
@@ -21,6 +22,8 @@ class SlowReader:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 16384)
         sock.connect(("127.0.0.1", scene.sidecar.port))
         self.wire, self._peer = Wire(sock), None
+        if scene.tls:
+            secured(self.wire, scene.tls)
         if scene.protocol == "http1":
             self.wire.send(request("GET /", *fields))
         else:
@@ -41,7 +44,8 @@ class SlowReader:
 
 
 @pytest.mark.parametrize("fields", [(), ("Connection: close",)])
-def test_the_exit_waits_for_a_slow_reader(scene, fields):
+def test_the_exit_waits_for_a_slow_reader(either_scene, fields):
+    scene = either_scene
     sidecar = scene.begin("access_log: true\ndrain: {timeout: 1h}").sidecar
     reader = SlowReader(scene, *fields)
     sidecar.process.terminate()
@@ -52,7 +56,8 @@ def test_the_exit_waits_for_a_slow_reader(scene, fields):
     assert (sidecar.wait(), sidecar.events("cut")) == (0, [])
 
 
-def test_a_reply_that_is_unread_at_the_end_of_the_drain_is_logged_as_cut(scene):
+def test_a_reply_that_is_unread_at_the_end_of_the_drain_is_logged_as_cut(either_scene):
+    scene = either_scene
     sidecar = scene.begin("access_log: true\ndrain: {timeout: 100ms}").sidecar
     reader = SlowReader(scene)
     sidecar.process.terminate()

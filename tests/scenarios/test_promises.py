@@ -72,12 +72,14 @@ class Script:
             getattr(received, action)()
 
 
-@pytest.mark.parametrize(("seed", "side"), list(enumerate(["inbound", "outbound"] * 3)))
-def test_the_three_promises(scene, seed, side):
+@pytest.mark.parametrize(("seed", "side"), [*enumerate(["inbound", "outbound"] * 3), (0, "tls"), (4, "tls")])
+def test_the_three_promises(scene, seed, side, secret, authority):
     repeats = seed >= 4
     keys = f"timeout: {LIMIT_MS}ms, connect: {CONNECT_MS}ms, grace: 50ms"
     keys += ", retry: true, hedge: 15ms, retry_budget: 300%" * repeats
-    if side == "inbound":
+    if side == "tls":
+        scene.use_tls(secret, authority)
+    if side != "outbound":
         sidecar = scene.begin(keys.replace(", ", "\n")).sidecar
     else:
         dependency = f"far: {{upstream: '{scene.upstream.url}', listen: 0}}"

@@ -335,7 +335,8 @@ for stated in (("x-deadline-ms", 1000), ("grpc-timeout", "1S"), (ENVOY, 1000)):
 
 
 @pytest.mark.parametrize(("config", "play", "expected"), TABLE)
-def test_row(scene, config, play, expected):
+def test_row(either_scene, config, play, expected):
+    scene = either_scene
     sidecar = scene.begin(config + "\nkeepalive: 1m\nroutes: {/warm: 1m}").sidecar
     call = play(scene)
     if expected.status != GONE:

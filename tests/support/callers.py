@@ -122,6 +122,7 @@ class Http2Caller:
         self._peer = Peer.client(connect(), (frames.INITIAL_WINDOW, LARGE_WINDOW))
         self._peer.send(frames.WINDOW, 0, 0, words(LARGE_WINDOW))
         self._calls, self._outbox, self._lock = {}, queue.SimpleQueue(), threading.Lock()
+        self._has_ended = False
         in_background(self._read)
         in_background(lambda: [self._peer.wire.send(data) for data in iter(self._outbox.get, None)])
 
@@ -134,6 +135,8 @@ class Http2Caller:
             call = self._calls[stream] = _Http2Call(self._outbox, stream)
             sent = self._peer.encoded(stream, head, end and not body)
             self._outbox.put(sent + (frames.data_frames(stream, body, end) if body else b""))
+            if self._has_ended:
+                call.end(False)
         return call
 
     def _read(self):
@@ -141,6 +144,8 @@ class Http2Caller:
             while True:
                 self._take(self._peer.read())
         self._outbox.put(None)
+        with self._lock:
+            self._has_ended = True
         for call in list(self._calls.values()):
             call.end(False)
 

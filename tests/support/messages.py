@@ -7,7 +7,7 @@ import h11
 
 from sidecar.core.lifecycle.edits import HeaderEdits
 from sidecar.core.message.syntax import BadMessage
-from sidecar.core.network import Address, Endpoint
+from sidecar.core.network import Address, Endpoint, Upstream
 from sidecar.http1.bodies import Chunked, Sized
 from sidecar.http1.layout import CHUNKED
 from sidecar.http1.requests import RequestParser, request_reader
@@ -200,7 +200,7 @@ def is_matter_of_taste(fault):
 
 def parse_requests(pieces):
     """By our parsers: each whole request as (method, target, body, what is forwarded), and the fault."""
-    edits = HeaderEdits(OBSERVED, Endpoint(Address("h", 80)))
+    edits = HeaderEdits(OBSERVED, Upstream(endpoint=Endpoint(Address("h", 80))), True, False, False)
     parser, heads = RequestParser(edits), request_reader()
     validated, body = [], None
     try:

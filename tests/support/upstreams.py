@@ -4,10 +4,11 @@ import queue
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from tests.support import frames
 from tests.support.frames import Peer, words
+from tests.support.tls import TlsSocket
 from tests.support.wire import PATIENCE_S, Wire, in_background
 
 
@@ -147,7 +148,8 @@ def _serve_http2(wire, handle):
 class Upstream:
     """Each request goes to `handle`, on its connection's thread. By default it waits there for `take`."""
 
-    def __init__(self, protocol, host="127.0.0.1", port=0):
+    def __init__(self, protocol, host="127.0.0.1", port=0, tls=None):
+        self.tls = tls  # a server's context
         self._inbox, self._wires, self._restarting = queue.SimpleQueue(), [], threading.Lock()
         self._serve = {"http1": _serve_http1, "http2": _serve_http2}[protocol]
         self.handle = self._inbox.put
@@ -157,7 +159,7 @@ class Upstream:
         self._placeholder.bind((host, port))
         self._address = self._placeholder.getsockname()[:2]
         self.port = self._address[1]
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._address[1]}"
+        self.url = f"http{'s' * bool(tls)}://{f'[{host}]' if ':' in host else host}:{self._address[1]}"
         self.listen()
 
     def listen(self):
@@ -189,7 +191,10 @@ class Upstream:
     def _serve_until_closed(self, wire):
         wire.cancelled = threading.Event()
         try:
-            with wire.sock:
+            if self.tls:
+                wire.sock = TlsSocket(wire.sock, self.tls, server_side=True)
+                wire.sock.shake().sendall(b"")
+            with closing(wire.sock):
                 self._serve(wire, lambda received: self.handle(received))
         finally:
             wire.cancelled.set()

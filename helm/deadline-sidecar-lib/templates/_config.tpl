@@ -34,6 +34,19 @@
   {{- $port }}
 {{- end }}
 
+{{/* What `config.listen_tls` says itself stays. */}}
+{{- define "deadline-sidecar.fillListenTls" }}
+  {{- $tls := .values.tls }}
+  {{- if and $tls.requireClientCertificate (not (and $tls.secretName $tls.listen)) }}
+    {{- fail "sidecar.tls.requireClientCertificate needs sidecar.tls.secretName, and sidecar.tls.listen left true" }}
+  {{- end }}
+  {{- if and $tls.secretName $tls.listen }}
+    {{- $files := dict "cert_file" "/etc/sidecar-tls/tls.crt" "key_file" "/etc/sidecar-tls/tls.key" }}
+    {{- if $tls.requireClientCertificate }}{{ $_ := set $files "client_ca_file" "/etc/sidecar-tls/ca.crt" }}{{ end }}
+    {{- $_ := set .config "listen_tls" (merge (.config.listen_tls | default dict) $files) }}
+  {{- end }}
+{{- end }}
+
 {{/* Completes .config. Sets .outboundPorts, and .ownUpstream if the chart chose the upstream. */}}
 {{- define "deadline-sidecar.fillConfig" }}
   {{- $config := .config }}
@@ -74,7 +87,9 @@
     {{- end }}
     {{- /* A worker can share its values with a service, whose routes mean nothing here. */}}
     {{- $_ := unset $ports (toString $config.listen) }}
-    {{- range list "listen" "routes" "tls" }}{{ $_ := unset $config . }}{{ end }}
+    {{- range list "listen" "listen_tls" "routes" "tls" }}{{ $_ := unset $config . }}{{ end }}
+  {{- else }}
+    {{- include "deadline-sidecar.fillListenTls" . }}
   {{- end }}
 
   {{- range .pod.containers }}

@@ -55,6 +55,9 @@ terminationMessagePolicy: FallbackToLogsOnError
 volumeMounts:
   {{- /* The whole directory: a subPath is never updated. */}}
   - {name: deadline-sidecar, mountPath: /etc/sidecar, readOnly: true}
+  {{- if .values.tls.secretName }}
+  - {name: deadline-sidecar-tls, mountPath: /etc/sidecar-tls, readOnly: true}
+  {{- end }}
   {{- with .values.volumeMounts }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
@@ -72,6 +75,9 @@ volumeMounts:
   {{- $_ := set $pod $place (append (get $pod $place | default list) $container) }}
   {{- $volume := dict "name" "deadline-sidecar" "configMap" (dict "name" .name) }}
   {{- $_ := set $pod "volumes" (append ($pod.volumes | default list) $volume) }}
+  {{- with .values.tls.secretName }}
+    {{- $_ := set $pod "volumes" (append $pod.volumes (dict "name" "deadline-sidecar-tls" "secret" (dict "secretName" .))) }}
+  {{- end }}
   {{- range .values.image.pullSecrets }}
     {{- $_ := set $pod "imagePullSecrets" (append ($pod.imagePullSecrets | default list) (dict "name" .) | uniq) }}
   {{- end }}
@@ -87,7 +93,7 @@ volumeMounts:
     {{- $env := .service.env | default list }}
     {{- range $env }}
       {{- if has (lower .name) (list "http_proxy" "no_proxy") }}
-        {{- fail (printf "%s already sets %s: remove it (hosts go in sidecar.proxyEnv.noProxy), or set sidecar.proxyEnv.enabled to false" $.service.name .name) }}
+        {{- fail (printf "%s already sets %s: remove it (a proxy goes in sidecar.config.outbound.proxy, and hosts in sidecar.proxyEnv.noProxy), or set sidecar.proxyEnv.enabled to false" $.service.name .name) }}
       {{- end }}
     {{- end }}
     {{- range $name, $value := dict "http_proxy" $proxy "HTTP_PROXY" $proxy "no_proxy" $direct "NO_PROXY" $direct }}

@@ -114,6 +114,16 @@ spec:
           annotations:
             summary: {{ `"{{ $labels.pod }} rejected its new config"` }}
             description: It runs on the last good one, but a new pod cannot start. The config_rejected line in the log has the mistakes.
+        {{- /* cert-manager renews with a third of the lifetime left, so a short-lived one is not late until then. */}}
+        - alert: SidecarCertificateExpiring
+          expr: |
+            sidecar_certificate_expiry_timestamp_seconds{ {{- $own -}} } - time() < {{ $alerts.certificateDays }} * 86400
+            < sidecar_certificate_lifetime_seconds{ {{- $own -}} } / 6
+          for: 5m
+          labels: {{ toJson $alerts.alertLabels }}
+          annotations:
+            summary: {{ `"The certificate of {{ $labels.key }} in {{ $labels.pod }} has {{ $value | humanizeDuration }} left"` }}
+            description: It has not been renewed, or the sidecar rejected the new one. Look for config_rejected in the log.
         - alert: SidecarLoopLagHigh
           expr: |
             sidecar_loop_lag_seconds{ {{- $own -}} } > {{ $alerts.loopLagSeconds }}

@@ -32,3 +32,8 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
     {{- end }}
   {{- end }}
 {{- end }}
+
+{{- define "deadline-sidecar.app.scheme" }}
+  {{- $sidecar := .Values.sidecar }}
+  {{- if or (and $sidecar.tls.secretName $sidecar.tls.listen) ($sidecar.config | default dict).listen_tls }}https{{ else }}http{{ end }}
+{{- end }}

@@ -14,7 +14,7 @@ spec:
   selector:
     {{- include "deadline-sidecar.app.selector" . | nindent 4 }}
   ports:
-    - name: http
+    - name: {{ include "deadline-sidecar.app.scheme" . }}
       port: {{ .Values.service.port }}
       targetPort: {{ include "deadline-sidecar.port" . }}
       {{- with .Values.service.appProtocol }}

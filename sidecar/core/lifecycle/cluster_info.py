@@ -12,7 +12,7 @@ from typing import Final
 from sidecar.core.deadlines.parents import ParentRegistry
 from sidecar.core.lifecycle.watch_list import WatchList
 from sidecar.core.message.deadline_headers import DeadlineHeaders
-from sidecar.core.network import Address, Limits, Upstream
+from sidecar.core.network import Address, Limits, ListenTls, Upstream
 from sidecar.core.overload.admission import NO_LIMIT, Admission
 from sidecar.core.overload.route_load import RouteLoad
 from sidecar.core.permits import Usage
@@ -56,6 +56,7 @@ class ClusterSettings:
     concurrency: int = NO_LIMIT
     retry_share: float = USUAL_SHARE
     listen: Address | None = None
+    listen_tls: ListenTls | None = None
     cors_origins: tuple[bytes, ...] = ()
 
 

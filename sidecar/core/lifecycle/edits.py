@@ -1,6 +1,7 @@
 """Every change that the sidecar makes to a head, beyond what its framing and its connection need."""
 
 from collections.abc import Callable, Hashable
+from itertools import product
 from math import inf
 from typing import Final
 
@@ -10,7 +11,7 @@ from sidecar.core.lifecycle.exchange import Exchange
 from sidecar.core.message.baggage import CONTEXT_NAME, relink
 from sidecar.core.message.request import Fields, Head, Request
 from sidecar.core.message.request_ids import new_request_id
-from sidecar.core.network import Endpoint
+from sidecar.core.network import Upstream
 
 # gunicorn trusts any peer of a Unix socket, and lets it choose the view with these.
 _PATH_OVERRIDES: Final = (b"script_name", b"path_info")
@@ -18,24 +19,38 @@ _TRY_NAME: Final = TRY_HEADER.lower()
 _NO_FIELDS: Final[Fields] = []
 
 
+def _spellings(name: bytes) -> tuple[bytes, ...]:
+    """CGI and WSGI servers may take an underscore for a dash."""
+    first, *words = name.split(b"-")
+    return tuple(
+        [first + b"".join(rest) for rest in product(*[(b"-" + word, b"_" + word) for word in words])]
+    )
+
+
+_SAID_BY_TLS: Final = _spellings(b"x-forwarded-proto") + _spellings(b"x-forwarded-client-cert")
+
+
 class HeaderEdits:
     """What is done to each request of one cluster when it arrives."""
 
     def __init__(
-        self, cluster: ClusterInfo, endpoint: Endpoint, listed: bool = True, remote: bool = False
+        self, cluster: ClusterInfo, upstream: Upstream, listed: bool, remote: bool, over_tls: bool
     ) -> None:
-        """A host that is not `listed` keeps the client's own Host. `remote`: the callers are not local."""
+        """A host that is not `listed` keeps the client's own Host. The last two speak of the callers."""
+        endpoint = upstream.endpoint
+        self.over_tls = over_tls
         self.inbound = inbound = cluster.direction == INBOUND
         self.linked = cluster.linked
         self.secure = endpoint.secure
         self.host = (endpoint.authority or "localhost").encode()
-        self.replaces_host = listed and not inbound and endpoint.authority is not None
+        self.replaces_host = listed and not (inbound or upstream.keep_host or endpoint.authority is None)
         self.deadline_names = cluster.deadline_headers.names
         self.removed_names: tuple[bytes, ...] = ()
         if not inbound:
             self.removed_names = (b"proxy-authorization",)  # it was meant for us
         elif remote and endpoint.authority is None:
             self.removed_names = _PATH_OVERRIDES
+        self.removed_names += _SAID_BY_TLS * over_tls
         # All that `Positions` looks for.
         self.names = (b"host", b"x-request-id", _TRY_NAME, *self.deadline_names, *self.removed_names)
         self.names += (b"x-forwarded-for",) * inbound + (b"baggage", CONTEXT_NAME) * self.linked
@@ -59,7 +74,10 @@ class Positions:
         self.deadlines_at = tuple([at for _, at in self.deadlines])
 
 
-def edit_on_arrival(request: Request, edits: HeaderEdits, positions: Positions, peer: bytes) -> None:
+def edit_on_arrival(
+    request: Request, edits: HeaderEdits, positions: Positions, peer: bytes, identity: bytes
+) -> None:
+    """`peer` is the caller's address, and `identity` describes its verified certificate, if any."""
     if positions.try_token >= 0:
         request.try_token = request.value_at(positions.try_token)
     for at in positions.removed:
@@ -72,6 +90,10 @@ def edit_on_arrival(request: Request, edits: HeaderEdits, positions: Positions, 
     else:
         earlier = request.value_at(positions.forwarded_for)
         request.set_at(positions.forwarded_for, earlier + b", " + peer if earlier else peer)
+    if edits.over_tls:
+        request.append(b"X-Forwarded-Proto", b"https", False)
+        if identity:
+            request.append(b"X-Forwarded-Client-Cert", identity, False)
 
     if positions.request_id < 0:
         request.request_id = new_request_id()

@@ -12,6 +12,9 @@
 {{- range $sidecar.volumeMounts }}
   {{- $mounted = append $mounted .name }}
 {{- end }}
+{{- $mounts := append ($sidecar.volumeMounts | default list) (dict "name" "deadline-sidecar" "mountPath" "/etc/sidecar") }}
+{{- $secretMount := dict "name" "deadline-sidecar-tls" "mountPath" "/etc/sidecar-tls" }}
+{{- if $sidecar.tls.secretName }}{{ $mounts = append $mounts $secretMount }}{{ end }}
 apiVersion: v1
 kind: Pod
 metadata:
@@ -34,7 +37,7 @@ spec:
     - name: config
       args: [check, /etc/sidecar/sidecar.yaml]
       env: {{ toJson $sidecar.env }}
-      volumeMounts: {{ append ($sidecar.volumeMounts | default list) (dict "name" "deadline-sidecar" "mountPath" "/etc/sidecar") | toJson }}
+      volumeMounts: {{ toJson $mounts }}
       {{- toYaml $common | nindent 6 }}
   {{- if .Values.containerPort }}
   containers:
@@ -43,12 +46,19 @@ spec:
       env:
         - {name: ADDRESS, value: "{{ $name }}:{{ .Values.service.port }}"}
         - {name: TARGET, value: {{ quote .Values.test.path }}}
+        - {name: SCHEME, value: {{ include "deadline-sidecar.app.scheme" . }}}
         {{- /* With any of these keys anywhere, an expired request may rightly be let through. */}}
         - {name: ENFORCED, value: "{{ not (regexMatch `"mode":"(observe|\$)|"inherit":(false|")|"read":` (omit $config "outbound" | toJson)) }}"}
+      {{- if $sidecar.tls.secretName }}
+      volumeMounts: [{{ toJson $secretMount }}]
+      {{- end }}
       {{- toYaml $common | nindent 6 }}
   {{- end }}
   volumes:
     - {name: deadline-sidecar, configMap: {name: {{ $name }}-sidecar}}
+    {{- with $sidecar.tls.secretName }}
+    - {name: deadline-sidecar-tls, secret: {secretName: {{ quote . }}}}
+    {{- end }}
     {{- range .Values.volumes }}
     {{- if has .name $mounted }}
     - {{ toJson . }}

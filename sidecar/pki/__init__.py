@@ -1,0 +1,1 @@
+"""Certificates, keys, and the OpenSSL contexts that are made of them."""
