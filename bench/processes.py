@@ -33,7 +33,8 @@ def free_port() -> int:
 
 
 def pinned(core: int, command: Sequence[object]) -> list[str]:
-    return ["taskset", "-c", str(core), *map(str, command)]
+    """It also gets OpenSSL's own defaults, since a machine may prefer a dearer key exchange than Envoy's."""
+    return ["env", f"OPENSSL_CONF={os.devnull}", "taskset", "-c", str(core), *map(str, command)]
 
 
 @contextmanager

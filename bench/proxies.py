@@ -224,7 +224,8 @@ def nginx(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
     action = f"{module}_pass {scheme}://service; {module}_read_timeout {limit_ms}ms;"
     locations = [f"location {prefix(route)} {{ {action} }}\n" for route in range(job.routes)]
     if job.certificate:
-        http += f"ssl_certificate {job.certificate}; ssl_certificate_key {job.certificate}; ssl_protocols TLSv1.3;"
+        http += f"ssl_certificate {job.certificate}; ssl_certificate_key {job.certificate};"
+        http += "ssl_protocols TLSv1.3;"
     listen = "http2" * job.http2 + " ssl" * bool(job.certificate)
     return nginx_server(name, free_port(), http, log + "".join(locations), listen)
 

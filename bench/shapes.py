@@ -59,6 +59,7 @@ def _over_tls(load: Load, kind: str, names: list[str]) -> AbstractContextManager
 def _full_handshakes(proxy: Server, seconds: int) -> Turn:
     context, ends_at = ssl.create_default_context(cafile=CERTIFICATE), time.monotonic() + seconds
     context.check_hostname = False
+    context.set_ecdh_curve("X25519")
 
     def call_for_a_while(_: int) -> int:
         count = 0

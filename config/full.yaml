@@ -16,6 +16,15 @@ access_log: false
 #   ca_file: ca.pem
 #   server_name: orders.internal
 #   verify: true
+#   cert_file: client.crt
+#   key_file: client.key
+
+# For callers that connect with TLS:
+# listen_tls:
+#   cert_file: tls.crt
+#   key_file: tls.key
+#   client_ca_file: ca.crt
+#   alpn: [http/1.1, h2]
 
 # The policy of every route that does not set its own.
 timeout: 30s
@@ -62,6 +71,7 @@ outbound:
   listen: 8801
   timeout: 25s
   concurrency: none
+  proxy: none                     # or http://user:password@egress.example:3128
   link_by: []                     # request_id, trace_id
   dependencies:
     inventory:
@@ -77,6 +87,7 @@ outbound:
           retry: {tries: 2, statuses: [429, 503]}
     search:
       upstream: https://search.example:9200
+      keep_host: true
       deadline_headers: {write: []}
       server_cap:
         query: {timeout: "{ms}ms"}
@@ -96,6 +107,7 @@ limits:
   # memory: 128MiB                # by default, the limit of its cgroup
   head_size: 64KiB
   head_timeout: 10s
+  # handshake_timeout: 10s        # by default, head_timeout
   caller_idle: 11m
   # connections: 10000            # by default, as many as the descriptor limit allows
   watches: 10000

@@ -24,7 +24,7 @@ from sidecar.listeners.manager import ListenerManager
 from sidecar.net.descriptors import claim_descriptors
 from sidecar.net.memory import memory
 from sidecar.net.process_memory import ProcessMemory
-from sidecar.net.transport import Transport
+from sidecar.net.transport import LARGE_READ_BYTES, Transport
 from sidecar.pki.contexts import client_context, server_context
 from sidecar.telemetry.lag import LoopLag
 from sidecar.telemetry.log import LibraryLogHandler, Log
@@ -40,6 +40,8 @@ def _tune_interpreter() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(2000, 5, 100_000)
+    # malloc maps fresh pages for every block above 128 KiB, until it has once freed a larger one.
+    bytearray(2 * LARGE_READ_BYTES)
     # The loop gets the interpreter back promptly from the thread that parses a new config.
     sys.setswitchinterval(0.00005)
 

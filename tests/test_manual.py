@@ -48,7 +48,7 @@ def test_every_cause_has_its_entry():
     assert sorted(listed) == sorted((cause.label, cause.status, cause.proxy_error) for cause in Cause)
 
 
-def test_every_metric_has_its_entry(start, service):
+def test_every_metric_has_its_entry(start, service, secret):
     sidecar = start("timeout: 1s\nconcurrency: 1")
     sidecar.ask("GET /", "X-Deadline-Ms: soon")
     caller = Peer.client(sidecar.connect())
@@ -59,7 +59,8 @@ def test_every_metric_has_its_entry(start, service):
     upstream.fields(upstream.read_message().stream, {":status": "200", "grpc-status": "0"}, True)
     sidecar.event("late_reply")
 
-    sidecar.config.write_text(f"upstream: {service.url}\nretry: true\nhedge: 1ms")
+    calls = f"outbound: {{dependencies: {{a: {{upstream: 'https://a', tls: {{{secret.keys}}}}}}}}}"
+    sidecar.config.write_text(f"upstream: {service.url}\nretry: true\nhedge: 1ms\n{calls}")
     sidecar.event("config_reloaded")
     caller = sidecar.send(request())
     for wire in [service.take(), service.take()]:  # a try and its hedge

@@ -212,7 +212,7 @@ class Http1Attempt(ConnectionUser):
             # A server that refuses a body closes with it unread, and that makes a reset of its close.
             is_refusal = self._request.length and self.status >= 300
             tls = self._connection.tls
-            if tls is not None and tls.was_refused:
+            if broken and tls is not None and tls.was_refused:
                 self.broke(Break.UNTRUSTED, now, in_words(tls.failure))
             elif last is None or (broken and self.state != REPLIED and not is_refusal):
                 self.broke(Break.LOST if self._connection.written else Break.UNSENT, now)

@@ -56,8 +56,8 @@ class Handshake(Transport):
 
     def received(self, data: bytes, now: float) -> None:
         if self._session is None and not self._unread and data[0] != HANDSHAKE_RECORD:
-            failure = self._peer.port.refuse(Cause.BAD_REQUEST, other_protocol(data) or NOT_TLS, now)
-            self._refusals.refuse(self.release(), render_failure(failure, PLAIN, keep_alive=False))
+            answer = self._count_mistake(other_protocol(data) or NOT_TLS)
+            self._refusals.refuse(self.release(), answer)
         else:
             self._unread += data
             self.rest(goes_first=self._session is not None)  # so that few are half done at any time
@@ -82,10 +82,18 @@ class Handshake(Transport):
             early = session.take_decrypted()
         except ssl.SSLError as error:
             why = in_words(error) or str(getattr(error, "reason", error)).lower().replace("_", " ")
-            self._peer.port.refuse(Cause.BAD_REQUEST, f"its TLS handshake failed: {why}", self._began_at)
+            self._count_mistake(f"its TLS handshake failed: {why}")
             self._refusals.refuse(self.release(), session.output())  # which is an alert
         else:
             self._finish(session, early)
+
+    def _count_mistake(self, why: str) -> bytes:
+        """Return what would say so in HTTP. One that was refused has been counted already."""
+        if self._refusal:
+            return self._refusal
+        return render_failure(
+            self._peer.port.refuse(Cause.BAD_REQUEST, why, self._began_at), PLAIN, keep_alive=False
+        )
 
     def _finish(self, session: TlsSession, early: bytes) -> None:
         if self._refusal:

@@ -1,6 +1,7 @@
 """TLS over memory buffers, so that a transport moves its bytes as it does plain ones."""
 
 import asyncio
+import re
 import socket
 import ssl
 from contextlib import suppress
@@ -38,7 +39,7 @@ class TlsClient:
 class TlsSession:
     __slots__ = (
         *("_incoming", "_outgoing", "_session", "_read", "_write", "_ticket_goes_to", "_is_mid_record"),
-        *("ended", "failure", "has_carried_bulk"),
+        *("ended", "failure", "has_carried_bulk", "_is_tls13", "_has_closed"),
     )
 
     def __init__(self, context: ssl.SSLContext, client: TlsClient | None) -> None:
@@ -49,9 +50,9 @@ class TlsSession:
         name, ticket = (None, None) if client is None else (client.server_name, client.ticket)
         self._session = context.wrap_bio(self._incoming, self._outgoing, client is None, name, ticket)
         self._read, self._write = self._session.read, self._session.write
-        self._is_mid_record = self.has_carried_bulk = False
+        self._is_mid_record = self.has_carried_bulk = self._is_tls13 = self._has_closed = False
         self.ended = False  # the peer has said that it will send no more
-        self.failure = ""  # OpenSSL's reason, once reading has failed
+        self.failure = ""  # OpenSSL's reason, if a read has failed and given nothing
 
     # The handshake
 
@@ -62,6 +63,7 @@ class TlsSession:
             self._session.do_handshake()
         except ssl.SSLWantReadError:
             return False
+        self._is_tls13 = self._session.version() == "TLSv1.3"
         return True
 
     def output(self) -> bytes:
@@ -83,10 +85,8 @@ class TlsSession:
     @property
     def was_refused(self) -> bool:
         """In TLS 1.3 a server judges our certificate after our part of the handshake, before any request."""
-        is_about_certificate = "ALERT" in self.failure and ("CERT" in self.failure or "_CA" in self.failure)
-        return (
-            is_about_certificate and self._ticket_goes_to is not None and self._session.version() != "TLSv1.2"
-        )
+        is_about_certificate = re.search(r"ALERT_(\w*CERTIFICATE|UNKNOWN_CA$)", self.failure) is not None
+        return is_about_certificate and self._is_tls13 and self._ticket_goes_to is not None
 
     # Data
 
@@ -106,7 +106,6 @@ class TlsSession:
         """Empty at the end of input, and None if no record is whole. A bad record raises an SSLError."""
         if not data and self._is_mid_record:
             raise ssl.SSLEOFError("the connection ended inside a record")
-        plain = b""
         if len(data) <= RECORD_BYTES:
             self._incoming.write(data)
             plain = self.take_decrypted()
@@ -131,7 +130,7 @@ class TlsSession:
         except ssl.SSLZeroReturnError:  # the same end, once we have sent ours
             self._is_mid_record, self.ended = False, True
         except ssl.SSLError as error:
-            self.failure = error.reason or "ERROR"
+            self.failure = "" if plain else error.reason or ""
             raise
         if self._outgoing.pending > RECORD_BYTES:  # of answers to a peer that keeps asking to renegotiate
             raise ssl.SSLError("too many alerts")
@@ -142,8 +141,10 @@ class TlsSession:
 
     def closing_record(self) -> bytes:
         """It tells the peer that nothing was cut off."""
-        with suppress(ssl.SSLError):
-            self._session.unwrap()
+        if not self._has_closed:
+            self._has_closed = True
+            with suppress(ssl.SSLError):  # it would wait for the peer's
+                self._session.unwrap()
         return self._outgoing.read()
 
 

@@ -20,12 +20,14 @@ from time import monotonic, thread_time
 from typing import Final
 
 from sidecar.net.alarm import schedule, soon
-from sidecar.net.footprint import Metered
+from sidecar.net.footprint import Metered, rounds
 from sidecar.net.memory import SMALL_BYTES, memory
 from sidecar.net.poller import READABLE, WRITABLE, poller
 from sidecar.net.tls import TLS_BUFFER_BYTES, TLS_SESSION_BYTES, TlsSession
 
-READ_BYTES: Final = 120 * 1024  # from 128 KiB, malloc maps fresh pages for every read
+READ_BYTES: Final = 120 * 1024
+LARGE_READ_BYTES: Final = 360 * 1024  # while only a few connections are busy
+FEW_BUSY: Final = 16
 BULK_BYTES: Final = 16 * 1024
 NOTABLE_BYTES: Final = 8 * 1024  # in one read or write, after which the socket's buffers are measured
 OWN_BYTES: Final = 3 * 1024  # with half of an ordinary request
@@ -38,7 +40,7 @@ LONGEST_CATCH_UP_S: Final = 0.002  # of CPU time, so that a pause in the middle 
 CLOSE_WITHIN_S: Final = 30.0
 
 _LINGER_ZERO: Final = struct.pack("ii", 1, 0)
-_buffer: Final = mmap.mmap(-1, READ_BYTES, mmap.MAP_PRIVATE)  # a slice of this is bytes, in one copy
+_buffer: Final = mmap.mmap(-1, LARGE_READ_BYTES, mmap.MAP_PRIVATE)  # a slice of this is bytes, in one copy
 
 
 class Batch:
@@ -149,7 +151,8 @@ class Transport(Metered):
         if seconds > LONGEST_READ_S or (4 * seconds > LONGEST_READ_S and size <= BULK_BYTES):
             self.rest()
         elif 4 * seconds < LONGEST_READ_S and 2 * size >= self._read_bytes:
-            self._read_bytes = min(4 * self._read_bytes, READ_BYTES)
+            most = LARGE_READ_BYTES if len(rounds.busy.members) <= FEW_BUSY else READ_BYTES
+            self._read_bytes = min(4 * self._read_bytes, most)
 
     def rest(self, goes_first: bool = False) -> None:
         """It is dear, so it is not read until its turn among those that are."""

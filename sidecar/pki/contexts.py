@@ -22,7 +22,7 @@ def client_context(verify: bool, ca_pem: str | None, pair: KeyPair | None) -> ss
     return context
 
 
-@lru_cache(maxsize=1)  # it holds the keys of its tickets, which should outlive a reload
+@lru_cache(maxsize=2)  # it holds the keys of its tickets, which should outlive a reload
 def server_context(settings: ListenTls) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)  # which trusts none of the system's authorities
     context.minimum_version = ssl.TLSVersion.TLSv1_2

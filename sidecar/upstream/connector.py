@@ -27,6 +27,7 @@ class Connector:
             upstream.endpoint.secure or upstream.keep_host
         )
         self.quota = quota
+        self._listed = listed
         self.age_s = age_s
         self.shared_pool: Pool | None = None  # for a protocol whose connections serve any caller
         self._by_source: dict[str, Connector] = {}
@@ -49,7 +50,9 @@ class Connector:
     def to_proxy(self) -> "Connector":
         """Its twin, whose connections are no tunnels. Most proxies allow those only to port 443."""
         if self._to_proxy is None:
-            self._to_proxy = Connector(self.upstream, self.quota, self.age_s, ends_at_proxy=True)
+            self._to_proxy = Connector(
+                self.upstream, self.quota, self.age_s, listed=self._listed, ends_at_proxy=True
+            )
         return self._to_proxy
 
     def close(self) -> None:

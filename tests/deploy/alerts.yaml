@@ -89,3 +89,19 @@ tests:
             exp_annotations:
               summary: Deadlines in starved fire up to 250ms late
               description: The sidecar is short of CPU. Remove its CPU limit, raise its request, or add pods.
+
+  - name: a certificate is late by its days and by its lifetime
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_certificate_expiry_timestamp_seconds{OWN, key="6 days of 90"}', values: 518400x10}
+      - {series: 'sidecar_certificate_lifetime_seconds{OWN, key="6 days of 90"}', values: 7776000x10}
+      - {series: 'sidecar_certificate_expiry_timestamp_seconds{OWN, key="10 days of 90"}', values: 864000x10}
+      - {series: 'sidecar_certificate_lifetime_seconds{OWN, key="10 days of 90"}', values: 7776000x10}
+      - {series: 'sidecar_certificate_expiry_timestamp_seconds{OWN, key="9 hours of 24"}', values: 32400x10}
+      - {series: 'sidecar_certificate_lifetime_seconds{OWN, key="9 hours of 24"}', values: 86400x10}
+      - {series: 'sidecar_certificate_expiry_timestamp_seconds{OWN, key="expired"}', values: 0x10}
+      - {series: 'sidecar_certificate_lifetime_seconds{OWN, key="expired"}', values: 86400x10}
+    promql_expr_test:
+      - eval_time: 8m
+        expr: 'count by (key) (ALERTS{alertname="SidecarCertificateExpiring", alertstate="firing"})'
+        exp_samples: [{labels: '{key="6 days of 90"}', value: 1}, {labels: '{key="expired"}', value: 1}]

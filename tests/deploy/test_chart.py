@@ -166,3 +166,23 @@ def test_the_products_schema_applies(helm, config):
 )
 def test_a_mistake_fails_the_render(values, message):
     assert message in refusal(values)
+
+
+def test_a_secret_is_for_the_sidecar_alone_and_fills_in_what_the_config_does_not():
+    own = {"listen_tls": {"alpn": ["h2"], "key_file": "/etc/own.key"}}
+    manifest = render(sidecar(tls={"secretName": "123"}, config=own))
+    assert manifest.config["listen_tls"] == own["listen_tls"] | {"cert_file": "/etc/sidecar-tls/tls.crt"}
+    assert {"name": "deadline-sidecar-tls", "secret": {"secretName": "123"}} in manifest.pod["volumes"]
+    assert "volumeMounts" not in manifest.service
+    assert manifest.one("Service")["spec"]["ports"][0]["name"] == "https"
+
+
+def test_a_secret_may_be_for_calls_alone():
+    for values in (
+        sidecar(tls={"secretName": "a", "listen": False}),
+        sidecar(tls={"secretName": "a"}, config={"outbound": outbound()}) | {"containerPort": 0},
+    ):
+        manifest = render(values)
+        assert "listen_tls" not in manifest.config
+        assert manifest.sidecar["volumeMounts"][-1]["mountPath"] == "/etc/sidecar-tls"
+    assert "needs sidecar.tls.secretName" in refusal(sidecar(tls={"requireClientCertificate": True}))

@@ -3,10 +3,12 @@
 import json
 import re
 import sys
+from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
+import trustme
 import yaml
 
 from tests.deploy.tools import (
@@ -28,28 +30,36 @@ SIDECAR, SERVICE = f"{POD}-deadline-sidecar", f"{POD}-service"
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
 
 
-def rendered(values=None, **config):
+def rendered(values=None, secret=(), **config):
     repository, _, tag = image().rpartition(":")
-    keys = sidecar(native=False, image={"repository": repository, "tag": tag}, config=config)
+    keys = sidecar(
+        native=False, image={"repository": repository, "tag": tag}, config=config, tls=dict(secret)
+    )
     return render(keys | {"service": {"port": 8800}} | (values or {}))
 
 
 @pytest.fixture
 def play():
-    def play(manifest):
+    def play(manifest, *others):
         deployment = json.loads(json.dumps(manifest.one("Deployment")))
         for container in deployment["spec"]["template"]["spec"]["containers"]:
             for probe in PROBES:  # Podman would run them with curl inside the image
                 container.pop(probe, None)
             for port in container.get("ports", []):
                 port |= {"hostIP": "127.0.0.1", "hostPort": port["containerPort"]}
-        run("podman", "kube", "play", "-", given=yaml.safe_dump_all([manifest.one("ConfigMap"), deployment]))
+        run(
+            "podman",
+            "kube",
+            "play",
+            "-",
+            given=yaml.safe_dump_all([*others, manifest.one("ConfigMap"), deployment]),
+        )
         wait_for(lambda: events(SIDECAR, "started"), "the sidecar")
 
     image()
     yield play
     run("podman", "pod", "rm", "--force", "--ignore", "--time=0", POD)
-    run("podman", "volume", "rm", "--force", "orders-sidecar")
+    run("podman", "volume", "rm", "--force", "orders-sidecar", "orders-tls")
 
 
 def update_config_map(manifest):
@@ -65,7 +75,9 @@ def helm_test(manifest, **variables):
         if "command" in container:
             options += ["--entrypoint", json.dumps(container["command"])]
         for mount in container.get("volumeMounts", []):
-            options.append(f"--volume=orders-sidecar:{mount['mountPath']}:ro")
+            [volume] = [each for each in hook["volumes"] if each["name"] == mount["name"]]
+            name = volume["secret"]["secretName"] if "secret" in volume else volume["configMap"]["name"]
+            options.append(f"--volume={name}:{mount['mountPath']}:ro")
         options += ["--rm", "--read-only", "--pod", POD, container["image"], *container.get("args", [])]
         if (result := attempt("podman", "run", *options)).returncode:
             return result.stdout + result.stderr
@@ -113,6 +125,26 @@ def test_the_helm_test_passes_and_fails_for_each_reason(play):
     assert helm_test(observing, ADDRESS="127.0.0.1:8800") == "passed"
     update_config_map(rendered(routes={"GET /orders/:id": "1s"}))
     assert "write /orders/{id}" in helm_test(manifest, ADDRESS="127.0.0.1:8800")
+
+
+def test_a_secrets_name_gives_mutual_tls_that_is_renewed_and_passes_the_helm_test(play, secret):
+    manifest = rendered(secret={"secretName": "orders-tls", "requireClientCertificate": True})
+    files = (secret.cert, secret.key, secret.ca)
+    data = {path.name: b64encode(path.read_bytes()).decode() for path in files}
+    play(manifest, {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "orders-tls"}, "data": data})
+    url, trust = "https://127.0.0.1:8800/fast", ["--cacert", secret.ca]
+    wait_for(lambda: curl(url, *trust, "--cert", secret.cert, "--key", secret.key)[0] == 200, "a 200")
+    assert (curl(url, *trust)[0], curl(url.replace("https", "http"))[0]) == (0, 400)
+    assert helm_test(manifest, ADDRESS="127.0.0.1:8800") == "passed"
+    assert "did not answer well" in helm_test(manifest, ADDRESS="127.0.0.1:8800", TARGET="/slow")
+    assert "cannot reach" in helm_test(manifest, ADDRESS="127.0.0.1:8000")
+
+    secret.renew(trusts=trustme.CA())  # so the test's own certificate is refused
+    folder = run("podman", "volume", "inspect", "--format={{.Mountpoint}}", "orders-tls").strip()
+    for path in files:
+        Path(folder, path.name).write_bytes(path.read_bytes())
+    wait_for(lambda: events(SIDECAR, "config_reloaded"), "the renewal")
+    assert helm_test(manifest, ADDRESS="127.0.0.1:8800", TARGET="/slow") == "passed"
 
 
 CLIENTS = [
