@@ -65,7 +65,7 @@ def test_promtool_accepts_the_metrics(demo):
     run("promtool", "check", "metrics", given=demo.admin("/metrics").body.decode())
 
 
-def test_every_query_has_data_on_a_prometheus_that_scraped_the_demo(manifest, demo, tmp_path):
+def test_every_query_has_data_on_a_prometheus_that_scraped_the_demo(manifest, demo, tmp_path, start, secret):
     [text] = [
         m["data"]["deadline-sidecar.json"]
         for m in manifest.all("ConfigMap")
@@ -82,7 +82,11 @@ def test_every_query_has_data_on_a_prometheus_that_scraped_the_demo(manifest, de
     job = "shop/orders-sidecar"
     chosen = {"$__rate_interval": "1m", "$namespace": "shop", "$job": job, "$direction": ".*"}
 
-    target = {"targets": [f"127.0.0.1:{demo.admin_port}"], "labels": {"namespace": "shop"}}
+    sidecars = demo, start(f"listen_tls: {{{secret.keys}}}")  # the demo has no certificate
+    target = {
+        "targets": [f"127.0.0.1:{each.admin_port}" for each in sidecars],
+        "labels": {"namespace": "shop"},
+    }
     scrape = {"job_name": job, "scrape_interval": "1s", "static_configs": [target]}
     (tmp_path / "prometheus.yaml").write_text(json.dumps({"scrape_configs": [scrape]}))
     address = f"127.0.0.1:{free_port()}"

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path
 
@@ -130,8 +129,10 @@ def test_the_helm_test_passes_and_fails_for_each_reason(play):
 def test_a_secrets_name_gives_mutual_tls_that_is_renewed_and_passes_the_helm_test(play, secret):
     manifest = rendered(secret={"secretName": "orders-tls", "requireClientCertificate": True})
     files = (secret.cert, secret.key, secret.ca)
-    data = {path.name: b64encode(path.read_bytes()).decode() for path in files}
-    play(manifest, {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "orders-tls"}, "data": data})
+    data = {path.name: path.read_text() for path in files}
+    play(
+        manifest, {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "orders-tls"}, "data": data}
+    )
     url, trust = "https://127.0.0.1:8800/fast", ["--cacert", secret.ca]
     wait_for(lambda: curl(url, *trust, "--cert", secret.cert, "--key", secret.key)[0] == 200, "a 200")
     assert (curl(url, *trust)[0], curl(url.replace("https", "http"))[0]) == (0, 400)
