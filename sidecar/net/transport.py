@@ -27,7 +27,7 @@ from sidecar.net.tls import TLS_BUFFER_BYTES, TLS_SESSION_BYTES, TlsSession
 
 READ_BYTES: Final = 120 * 1024
 LARGE_READ_BYTES: Final = 360 * 1024  # while only a few connections are busy
-FEW_BUSY: Final = 16
+FEW_BUSY: Final = 4  # with more, such reads would push each other out of the cache
 BULK_BYTES: Final = 16 * 1024
 NOTABLE_BYTES: Final = 8 * 1024  # in one read or write, after which the socket's buffers are measured
 OWN_BYTES: Final = 3 * 1024  # with half of an ordinary request

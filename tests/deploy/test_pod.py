@@ -46,13 +46,11 @@ def play():
                 container.pop(probe, None)
             for port in container.get("ports", []):
                 port |= {"hostIP": "127.0.0.1", "hostPort": port["containerPort"]}
-        run(
-            "podman",
-            "kube",
-            "play",
-            "-",
-            given=yaml.safe_dump_all([*others, manifest.one("ConfigMap"), deployment]),
-        )
+        for volume in deployment["spec"]["template"]["spec"]["volumes"]:
+            if "secret" in volume:  # Podman 4.3 crashes on those, so a ConfigMap stands in
+                volume["configMap"] = {"name": volume.pop("secret")["secretName"]}
+        objects = yaml.safe_dump_all([*others, manifest.one("ConfigMap"), deployment])
+        run("podman", "kube", "play", "-", given=objects)
         wait_for(lambda: events(SIDECAR, "started"), "the sidecar")
 
     image()

@@ -2,6 +2,7 @@
 
 import json
 import resource
+from pathlib import Path
 
 import pytest
 
@@ -126,3 +127,10 @@ def test_idle_http2_connections_are_given_up_for_a_request(start):
     assert {caller.request(fields={":authority": host}).result().status for host in hosts} == {200}
     assert sidecar.ask("GET /", "X-Deadline-Ms: 200").failure == (504, "response_timeout")
     upstream.close()
+
+
+def test_the_table_of_descriptors_never_has_to_grow_under_traffic(start):
+    sidecar = start()
+    status = Path(f"/proc/{sidecar.process.pid}/status").read_text()
+    size = int(status.partition("FDSize:")[2].split()[0])
+    assert size >= min(2 * sidecar.log[0]["connection_limit"], 65536)
