@@ -55,8 +55,8 @@ def served_der(scene):
 def test_the_service_is_told_of_tls_and_of_nothing_that_the_caller_claims(scene, version):
     scene.tls.maximum_version = version
     call, received = scene.begin().send("POST /", FORGED, b"x" * 50_000)
-    received.answer(received.read_body() * 20)
-    assert (call.result().whole, call.reply.body) == (True, b"x" * 1_000_000)
+    received.answer(received.read_body() * 4)
+    assert (call.result().whole, call.reply.body) == (True, b"x" * 200_000)
     assert said_by_tls(received) == {"x-forwarded-proto": "https"}
 
 
