@@ -18,6 +18,7 @@ HOGS = {
     "A flood of HTTP/2 requests": Hog("heads", 1, http2=True),
     "A pipeline of requests with no time left": Hog("pipeline", 1),
     "100 calls at once, each with a TLS handshake": Hog("calls", 100, tls=True),
+    "100 callers at once, each beginning a TLS handshake with RSA": Hog("hellos", 100, calls_with_tls=True),
 }
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from bench.processes import OTHER_CORE, Server, free_port, pinned, running
 from bench.setup import ROOT, WORK, program
 from bench.two_sided import TWO_SIDED, Sides
-from bench.upstreams import start_service, tls_web_server
+from bench.upstreams import CERTIFICATE, RSA, make_certificate, start_service, tls_web_server
 
 NEIGHBOURS = ["nice", "-n", 19, sys.executable, "-m", "bench.neighbours"]
 
@@ -19,6 +19,7 @@ class Hog(NamedTuple):
     count: int  # of each, at the usual size
     http2: bool = False
     tls: bool = False
+    calls_with_tls: bool = False
 
 
 def _its_upstream(hog: Hog, port: int) -> Server:
@@ -39,10 +40,9 @@ def proxy_for(name: str, hog: Hog) -> Iterator[tuple[Server, Server]]:
     with ExitStack() as stack:
         silent = stack.enter_context(running(start_service("silent", free_port())))
         far = stack.enter_context(running(_its_upstream(hog, free_port())))
-        yield (
-            stack.enter_context(running(TWO_SIDED[name](Sides(silent.port, far.port, hog.http2, hog.tls)))),
-            far,
-        )
+        certificate = make_certificate(CERTIFICATE, RSA) if hog.calls_with_tls else None
+        sides = Sides(silent.port, far.port, hog.http2, hog.tls, certificate)
+        yield stack.enter_context(running(TWO_SIDED[name](sides))), far
 
 
 @contextmanager

@@ -5,10 +5,12 @@ Each runs until it is killed, and ignores whatever the proxy does to it.
 
 import asyncio
 import socket
+import ssl
 import struct
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import cache
 from itertools import count
 
 DATA, HEADERS, SETTINGS, WINDOW_UPDATE, END_STREAM, END_HEADERS = 0, 1, 4, 8, 1, 4
@@ -104,6 +106,23 @@ async def _one_call(port: int) -> None:
     await _drain(reader)
 
 
+async def _hello(port: int) -> None:
+    """The first message of a handshake is the one that costs the server, and this sends no other."""
+    reader, writer = await _connect(port)
+    writer.write(_client_hello())
+    if await reader.read(1) == b"H":
+        sys.exit("the proxy does not speak TLS")
+    await _drain(reader)
+
+
+@cache
+def _client_hello() -> bytes:
+    outgoing = ssl.MemoryBIO()
+    with suppress(ssl.SSLWantReadError):
+        ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname="h").do_handshake()
+    return outgoing.read()
+
+
 NEIGHBOURS: dict[str, Callable[[int], Awaitable[None]]] = {
     "streams": _stalled_streams,
     "downloads": _stall(b"GET /large HTTP/1.1\r\nHost: h\r\n\r\n"),
@@ -122,6 +141,7 @@ NEIGHBOURS: dict[str, Callable[[int], Awaitable[None]]] = {
     "heads": _flood(http2_greeting(65535), _many_heads),
     "pipeline": _flood(b"", lambda _: b"GET /small HTTP/1.1\r\nHost: h\r\nX-Deadline-Ms: 0\r\n\r\n" * 2000),
     "calls": _one_call,
+    "hellos": _hello,
 }
 
 

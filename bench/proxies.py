@@ -157,7 +157,7 @@ def envoy_tls(authority: Path) -> Json:
     return {"name": "tls", "typed_config": {"@type": kind, "sni": DEPENDENCY, "common_tls_context": context}}
 
 
-def _envoy_listen_tls(certificate: Path) -> Json:
+def envoy_listen_tls(certificate: Path) -> Json:
     pair = {part: {"filename": str(certificate)} for part in ("certificate_chain", "private_key")}
     kind = f"{ENVOY_TYPES}.transport_sockets.tls.v3.DownstreamTlsContext"
     return {
@@ -180,7 +180,7 @@ def envoy(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
     routes = [envoy_route(prefix(route), "service", limit_ms) for route in range(job.routes)]
     listener = envoy_listener(port, routes, **manager)
     if job.certificate:
-        listener["filter_chains"][0]["transport_socket"] = _envoy_listen_tls(job.certificate)
+        listener["filter_chains"][0]["transport_socket"] = envoy_listen_tls(job.certificate)
     return envoy_server("envoy" + job.tag, port, [listener], [envoy_cluster("service", upstream, **cluster)])
 
 

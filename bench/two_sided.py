@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench.processes import PROXY_CORE, Server, free_port
 from bench.proxies import (
@@ -9,6 +10,7 @@ from bench.proxies import (
     ENVOY_HTTP2,
     MOST_CONNECTIONS,
     envoy_cluster,
+    envoy_listen_tls,
     envoy_listener,
     envoy_route,
     envoy_server,
@@ -30,6 +32,7 @@ class Sides:
     neighbour: int
     http2: bool = False
     tls: bool = False
+    certificate: Path | None = None  # the neighbour connects with TLS
 
 
 def _with_port(server: Server, neighbour_port: int) -> Server:
@@ -37,7 +40,23 @@ def _with_port(server: Server, neighbour_port: int) -> Server:
     return server
 
 
+def _sidecar_with_tls(sides: Sides) -> Server:
+    """Only the inbound port takes TLS, so the two change places."""
+    port, neighbour_port = free_port(), free_port()
+    victim = f"upstream: 'http://127.0.0.1:{sides.victim}', listen: {port}, timeout: {VICTIM_LIMIT_MS}ms"
+    config = f"""listen: {neighbour_port}
+listen_tls: {{cert_file: {sides.certificate}, key_file: {sides.certificate}}}
+upstream: http://127.0.0.1:{sides.neighbour}
+timeout: 1m
+limits: {{memory: {MEMORY_LIMIT_MIB}MiB, head_timeout: 1m}}
+outbound: {{listen: 0, dependencies: {{victim: {{{victim}}}}}}}
+"""
+    return _with_port(sidecar_server("two-sided-sidecar", config, port), neighbour_port)
+
+
 def _sidecar(sides: Sides) -> Server:
+    if sides.certificate:
+        return _sidecar_with_tls(sides)
     port, neighbour_port = free_port(), free_port()
     tls = f", tls: {{ca_file: {CERTIFICATE}, server_name: {DEPENDENCY}}}" * sides.tls
     upstream = f"upstream: 'http{'s' * sides.tls}://127.0.0.1:{sides.neighbour}'"
@@ -60,6 +79,8 @@ def _envoy(sides: Sides) -> Server:
         envoy_listener(port, [envoy_route("/", "victim", VICTIM_LIMIT_MS)]),
         envoy_listener(neighbour_port, [envoy_route("/", "far", 60_000)], max_request_headers_kb=64),
     ]
+    if sides.certificate:
+        listeners[1]["filter_chains"][0]["transport_socket"] = envoy_listen_tls(sides.certificate)
     clusters = [envoy_cluster("victim", sides.victim), envoy_cluster("far", sides.neighbour, **settings)]
     return _with_port(envoy_server("two-sided-envoy", port, listeners, clusters), neighbour_port)
 
@@ -81,7 +102,7 @@ def _haproxy(sides: Sides) -> Server:
             timeout server {VICTIM_LIMIT_MS}ms
             server victim 127.0.0.1:{sides.victim}
         listen neighbour
-            bind 127.0.0.1:{neighbour_port}
+            bind 127.0.0.1:{neighbour_port} {f"ssl crt {sides.certificate}" * bool(sides.certificate)}
             server far 127.0.0.1:{sides.neighbour} {tls} {"proto h2" * sides.http2}\n""")
     command = [program("haproxy"), "-db", "-f", path]
     return _with_port(Server("two-sided-haproxy", command, port, PROXY_CORE), neighbour_port)

@@ -14,7 +14,6 @@ from sidecar.net.memory import SMALL_BYTES, memory
 
 SOCKET_BYTES: Final = 3584  # the kernel's, for one with empty buffers
 MOST_RECEIVE_BYTES: Final = 2 * 1024 * 1024  # once its buffer has grown to this, it is held there
-GROWS_AFTER_BYTES: Final = 128 * 1024  # that are read, by when the kernel may have made its buffer larger
 PROMISED_SHARE: Final = 0.25  # of the budget, by which all socket buffers together may grow
 BUSY_ROUND_S: Final = 0.05
 QUIET_ROUND_S: Final = 1.0
@@ -33,7 +32,7 @@ class Metered:
     __slots__ = (
         *("_socket", "_own_bytes", "_charged", "_kernel_bytes", "_promised", "_most_unsent"),
         *("_sent_bytes", "_measured_at_sent", "_delivered", "_last_read_bytes", "_unseen_bytes"),
-        *("_first_most_received", "_is_busy", "_is_stalled", "_is_held", "_is_unread"),
+        *("_first_most_received", "_is_busy", "_is_stalled", "_is_held", "_is_unread", "_most_received"),
     )
 
     def __init__(self, sock: socket.socket, own_bytes: int) -> None:
@@ -43,7 +42,7 @@ class Metered:
         self._kernel_bytes = self._promised = self._first_most_received = self._last_read_bytes = 0
         self._sent_bytes = self._measured_at_sent = self._delivered = 0
         self._is_busy = self._is_stalled = self._is_held = self._is_unread = False
-        self._unseen_bytes = 0
+        self._unseen_bytes = self._most_received = 0
         self._most_unsent = 0  # until it has been told
         memory.in_kernel += SOCKET_BYTES
         memory.add(self._charged)
@@ -87,7 +86,7 @@ class Metered:
         """What is written may stay in its buffer, and what is read may make that grow."""
         self._unseen_bytes += size
         may_have_grown = not self._is_held and self._last_read_bytes > SMALL_BYTES
-        most = GROWS_AFTER_BYTES if may_have_grown else memory.budget
+        most = self._most_received // 2 if may_have_grown else memory.budget  # it grows after a window
         if not self._is_busy or self._unseen_bytes > min(most, rounds.unseen_bytes_each()):
             self.measure()
 
@@ -99,6 +98,7 @@ class Metered:
         if most_received:  # otherwise this kernel does not say
             self._bound_buffers(most_received, held > 0 and unsent > 0)
         self._unseen_bytes, self._is_unread = 0, False
+        self._most_received = most_received
         is_narrow = most_received <= sockets.NARROW_RECEIVE_BYTES
         if self._last_read_bytes > SMALL_BYTES and (is_narrow or not self.is_being_read()):
             received = max(received, most_received)  # its peer may fill it before it is next read

@@ -10,7 +10,8 @@ import trustme
 
 from tests.support import frames
 from tests.support.frames import Peer
-from tests.support.tls import ALPN, Secret, TlsSocket, caller_context, days_from_now, issue, secured
+from tests.support.tls import ALPN, Secret, caller_context, days_from_now, issue, secured
+from tests.support.tls_socket import TlsSocket
 from tests.support.wire import eventually, in_background, reply, request
 
 VERSIONS = [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3]

@@ -1,8 +1,6 @@
-"""Certificates as cert-manager writes them, and a TLS socket that two threads may share."""
+"""Certificates as cert-manager writes them, and callers that use them."""
 
 import ssl
-import threading
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
@@ -10,6 +8,8 @@ import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
+
+from tests.support.tls_socket import TlsSocket
 
 ALPN = {"http1": ["http/1.1"], "http2": ["h2"]}
 
@@ -72,61 +72,6 @@ def caller_context(authority, alpn=(), leaf=None, version=ssl.TLSVersion.TLSv1_3
     if leaf:
         leaf.configure_cert(context)
     return context
-
-
-class TlsSocket:
-    """It is strict: an end with no closing record is an error."""
-
-    def __init__(self, sock, context, session=None, server_side=False):
-        self._sock, self._incoming, self._outgoing = sock, ssl.MemoryBIO(), ssl.MemoryBIO()
-        name = None if server_side else "127.0.0.1"
-        self.session = context.wrap_bio(self._incoming, self._outgoing, server_side, name, session)
-        self._lock, self._sending = threading.Lock(), threading.Lock()
-
-    def __getattr__(self, name):
-        return getattr(self._sock, name)
-
-    def shake(self):
-        """Our last message is sent with the first data, as quick clients do."""
-        while True:
-            try:
-                self.session.do_handshake()
-                return self
-            except ssl.SSLWantReadError:
-                self.sendall(b"")
-                self._fill()
-            except ssl.SSLError:
-                with suppress(OSError):
-                    self._sock.sendall(self._outgoing.read())
-                raise
-
-    def _fill(self):
-        data = self._sock.recv(1 << 20)
-        if not data:
-            raise ConnectionAbortedError("it closed with no close_notify")
-        with self._lock:
-            self._incoming.write(data)
-
-    def sendall(self, data, end=False):
-        with self._sending:
-            with self._lock:
-                if data:
-                    self.session.write(data)
-                if end:
-                    with suppress(ssl.SSLWantReadError):
-                        self.session.unwrap()
-                records = self._outgoing.read()
-            self._sock.sendall(records)
-
-    def recv(self, size):
-        while True:
-            try:
-                with self._lock:
-                    return self.session.read(size)
-            except ssl.SSLZeroReturnError:
-                return b""
-            except ssl.SSLWantReadError:
-                self._fill()
 
 
 def secured(wire, context, session=None):

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 from tests.support import frames
 from tests.support.frames import Peer, words
-from tests.support.tls import TlsSocket
+from tests.support.tls_socket import TlsSocket
 from tests.support.wire import PATIENCE_S, Wire, in_background
 
 
