@@ -18,7 +18,7 @@ from sidecar.config.reload import Reloader
 from sidecar.config.settings import Settings
 from sidecar.config.source import Source
 from sidecar.config.state import ConfigState
-from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterInfo, Registries
+from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterInfo, ClusterSettings, Registries
 from sidecar.downstream.port import ListenerGroup
 from sidecar.listeners.manager import ListenerManager
 from sidecar.net.descriptors import claim_descriptors
@@ -55,10 +55,14 @@ def _prepare(settings: Settings) -> None:
             server_context(cluster.listen_tls)
 
 
-def _asked_of_callers(settings: Settings) -> tuple[bool, str | None]:
-    """Whether they must use TLS, and whose certificates they must present."""
-    tls = settings.inbound.listen_tls if settings.inbound else None
-    return tls is not None, tls.client_ca_pem if tls else None
+def _keeps_callers(old: ClusterSettings, new: ClusterSettings) -> bool:
+    """Whether every caller that the old config let in would get in under the new."""
+    before, after = old.listen_tls, new.listen_tls
+    if before is None or after is None:
+        return before is after
+    if before.client_ca_pem is None or after.client_ca_pem is None:
+        return after.client_ca_pem is None
+    return before.client_ca_pem.strip() in after.client_ca_pem
 
 
 def _close_idle_later(group: ListenerGroup) -> None:
@@ -187,8 +191,8 @@ class App:
             await asyncio.sleep(EXPIRY_POLL_S)
 
     def _apply(self, settings: Settings) -> None:
-        group = self._listeners.groups.get(INBOUND)
-        if group is not None and _asked_of_callers(settings) != _asked_of_callers(self.settings):
+        group, old, new = self._listeners.groups.get(INBOUND), self.settings.inbound, settings.inbound
+        if group is not None and old and new and not _keeps_callers(old, new):
             for caller in list(group.callers):
                 caller.ask_to_leave()
             _close_idle_later(group)

@@ -66,12 +66,11 @@ class Dialer:
         try:
             if proxy is not None:
                 await _tunnel(sock, proxy, address)
-            return sock, await self._secure(
-                sock, address, protocol
-            ) if self.upstream.endpoint.secure else None
+            tls = await self._secure(sock, address, protocol) if self.upstream.endpoint.secure else None
         except BaseException:
             sock.close()
             raise
+        return sock, tls
 
     async def _connect(self, avoided: frozenset[str]) -> socket.socket:
         why = "the egress proxy could not be reached" if self.upstream.proxy else ""

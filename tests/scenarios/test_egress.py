@@ -10,7 +10,7 @@ from tests.support import frames
 from tests.support.frames import Peer
 from tests.support.tls import ALPN
 from tests.support.upstreams import Upstream
-from tests.support.wire import Service, free_port, in_background, reply, request
+from tests.support.wire import Service, in_background, reply, request
 
 PASSWORD = "p@ss/w#rd"
 CREDENTIALS = "Basic " + b64encode(f"shop:{PASSWORD}".encode()).decode()
@@ -83,7 +83,9 @@ def test_a_call_with_tls_goes_through_one_tunnel_that_is_kept(calling, proxy):
 def test_a_refused_tunnel_names_its_cause(calling, proxy, answer, why):
     scene = calling()
     call = scene.caller.request("POST /")
-    proxy.take().send(answer).half_close()
+    tunnel = proxy.take()
+    with suppress(OSError):  # the sidecar may have closed by now
+        tunnel.send(answer).half_close()
     problem = call.result().problem
     assert (problem["status"], problem["cause"], problem["outcome"]) == (
         503,
@@ -94,23 +96,30 @@ def test_a_refused_tunnel_names_its_cause(calling, proxy, answer, why):
     assert_no_credentials(scene.sidecar, call.reply)
 
 
-@pytest.mark.parametrize("keys", ["timeout: 300ms", "connect: 300ms"])
+@pytest.mark.parametrize("keys", ["timeout: 2s", "connect: 2s"])
 @pytest.mark.parametrize("answer", [b"", OPEN], ids=["before the tunnel", "in the handshake"])
 def test_the_limits_cover_a_silent_proxy(calling, proxy, keys, answer):
     call = calling(keys).caller.request("POST /")
     tunnel = proxy.take().send(answer)
     problem = call.result().problem
-    assert (problem["cause"], problem["outcome"], problem["limit_ms"]) == ("connect_timeout", "not_sent", 300)
-    assert call.reply.took_s >= 0.3 and tunnel.read_to_end()[:1] == (b"\x16" if answer else b"")
+    assert (problem["cause"], problem["outcome"], problem["limit_ms"]) == (
+        "connect_timeout",
+        "not_sent",
+        2000,
+    )
+    assert call.reply.took_s >= 2 and tunnel.read_to_end()[:1] == (b"\x16" if answer else b"")
 
 
 def test_a_proxy_that_is_down_is_named(scene):
-    scene.begin_calling(f"proxy: 'http://127.0.0.1:{free_port()}'")
+    down = Upstream("http1")
+    down.stop_listening()
+    scene.begin_calling(f"proxy: '{down.url}'")
     problem = scene.caller.request().result().problem
     assert (
         problem["cause"] == "connection_refused" and "egress proxy could not be reached" in problem["detail"]
     )
     assert scene.upstream.is_left_alone()
+    down.close()
 
 
 def test_none_goes_direct(scene, proxy):

@@ -155,19 +155,19 @@ def test_plain_text_on_the_tls_port_is_told_so(start, service, secret, sent, adv
     assert service.is_left_alone()
 
 
-@pytest.mark.parametrize("limits", ["handshake_timeout: 300ms", "head_timeout: 300ms"])
+@pytest.mark.parametrize("limits", ["handshake_timeout: 2s", "head_timeout: 2s"])
 def test_a_handshake_has_a_limit(start, secret, limits):
     sidecar, began_at = start(f"listen_tls: {{{secret.keys}}}\nlimits: {{{limits}}}"), time.monotonic()
     silent, stalled = sidecar.connect(), sidecar.send(b"\x16\x03\x01\x02\x00\x01")
     sidecar.connect().close()  # a probe
-    assert silent.is_closed() and stalled.is_closed() and time.monotonic() - began_at >= 0.3
+    assert silent.is_closed() and stalled.is_closed() and time.monotonic() - began_at >= 2
     sidecar.stop()
     [line] = sidecar.events("timeout") + sidecar.events("failure")
-    assert (line["cause"], line["limit_ms"]) == ("slow_caller", 300) and "TLS handshake" in line["detail"]
+    assert (line["cause"], line["limit_ms"]) == ("slow_caller", 2000) and "TLS handshake" in line["detail"]
 
 
 def test_a_caller_over_the_limit_is_told_so_over_tls(start, secret, authority):
-    sidecar = start(f"listen_tls: {{{secret.keys}}}\nlimits: {{connections: 1}}")
+    sidecar = start(f"listen_tls: {{{secret.keys}}}\nlimits: {{connections: 1, handshake_timeout: 1h}}")
     context = caller_context(authority)
     sidecar.connect()
 
@@ -307,3 +307,10 @@ def test_callers_who_came_on_other_terms_are_asked_to_leave(mutual, secret, auth
     sidecar.event("config_reloaded")
     assert is_turned_away(mutual, mutual.tls)
     assert eventually(lambda: peer.read_any().kind == frames.GOAWAY) if peer else wire.read_to_end() == b""
+
+
+def test_callers_stay_when_an_authority_is_only_added(mutual, secret):
+    sidecar, wire = mutual.begin("limits: {handshake_timeout: 1h}").sidecar, mutual.connect()
+    secret.ca.write_bytes(trustme.CA().cert_pem.bytes() + secret.ca.read_bytes())
+    sidecar.event("config_reloaded")
+    assert wire.is_silent(2.5)  # it is still in its handshake
