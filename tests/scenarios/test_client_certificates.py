@@ -76,6 +76,7 @@ def test_a_refused_certificate_is_named_and_the_call_was_not_sent(call_through_t
 def test_any_server_that_asks_for_one_gets_it(scene, own, authority, version):
     context = authority.server()
     context.verify_mode, context.maximum_version = ssl.CERT_REQUIRED, version
+    context.verify_flags |= ssl.VERIFY_X509_STRICT  # as from Python 3.13
     context.set_alpn_protocols(ALPN[scene.protocol])
     authority.configure_trust(context)
     scene.upstream.close()

@@ -32,6 +32,9 @@ def issue(authority, *names, **options):
         made.issuer, made.subject, made.public_key(), made.serial_number, *validity
     )
     builder = builder.add_extension(x509.SubjectAlternativeName([*uris, *own_names]), False)
+    for extension in made.extensions:
+        if not isinstance(extension.value, x509.SubjectAlternativeName):
+            builder = builder.add_extension(extension.value, extension.critical)
     signed = builder.sign(load_pem_private_key(authority.private_key_pem.bytes(), None), SHA256())
     return trustme.LeafCert(leaf.private_key_pem.bytes(), signed.public_bytes(Encoding.PEM), [])
 
