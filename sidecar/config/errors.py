@@ -7,7 +7,8 @@ MOST_REPORTED = 200
 
 KeyPath = tuple[str, ...]
 
-_CREDENTIALS = re.compile(r"(?<=://)\S+(?=@)")  # of a URL that stands where a message quotes it
+# Of a URL, with its scheme or without, that stands where a message quotes it.
+_CREDENTIALS = re.compile(r"(?:(?<=://)|(?<=:)(?!\w*:?//))\S{1,4096}(?=@)")
 
 
 class ConfigError(Exception):

@@ -113,6 +113,8 @@ def test_a_bad_file_is_named_with_its_cause(secret, section, key, content, cause
         ("outbound: {proxy: true}", "that is not a proxy"),
         ("outbound: {proxy:http://me:hunter2@a}", "outbound > proxy:http://***@a"),
         ("outbound: {listen: 'http://me:hunter2@a'}", "is not an address"),
+        ("outbound: {listen: 'me:hunter2@a'}", "'me:***@a' is not an address"),
+        ("outbound: {proxy:me:hunter2@a}", "outbound > proxy:***@a"),
         ("outbound: {proxy: 'http://localhost:8801'}", "the sidecar's own `outbound.listen`"),
         ("outbound: {dependencies: {a: {upstream: 'unix:/a', proxy: 'http://p'}}}", "Unix socket"),
     ],
