@@ -95,6 +95,10 @@ outbound:
         POST /_reindex:
           detached: 6h
 
+tracing:                          # off unless it is given
+  endpoint: http://collector:4318
+  sample: 0%
+
 deadline_headers:
   read: [X-Deadline-Ms, grpc-timeout, Connect-Timeout-Ms, x-envoy-expected-rq-timeout-ms]
   write: [X-Deadline-Ms]

@@ -7,8 +7,10 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from importlib import import_module
 from time import monotonic, time
 from types import FunctionType
+from typing import TYPE_CHECKING
 
 from sidecar import __version__
 from sidecar.admin.server import AdminServer
@@ -29,6 +31,9 @@ from sidecar.pki.contexts import client_context, server_context
 from sidecar.telemetry.lag import LoopLag
 from sidecar.telemetry.log import LibraryLogHandler, Log
 from sidecar.telemetry.metrics import ProcessFacts, exposition
+
+if TYPE_CHECKING:
+    from sidecar.tracing.exporter import Exporter
 
 DRAIN_POLL_S = 0.02
 EXPIRY_POLL_S = 5.0
@@ -53,6 +58,10 @@ def _prepare(settings: Settings) -> None:
             client_context(cluster.upstream.verify, cluster.upstream.ca_pem, cluster.upstream.pair)
         if cluster.listen_tls is not None:
             server_context(cluster.listen_tls)
+    if settings.tracing is not None:
+        import_module("sidecar.tracing.exporter")
+        if settings.tracing.is_secure:
+            client_context(True, settings.tracing.ca_pem, settings.tracing.pair)
 
 
 def _keeps_callers(old: ClusterSettings, new: ClusterSettings) -> bool:
@@ -90,6 +99,7 @@ class App:
         self.config_state = ConfigState()
         self._stopping = asyncio.Event()
         self._hurried = asyncio.Event()
+        self._exporter: Exporter | None = None
         _prepare(settings)
         self._memory = ProcessMemory(settings.limits.memory_bytes)
         self._listeners = ListenerManager(settings, self.registries, claim_descriptors())
@@ -116,6 +126,8 @@ class App:
             reloads=self.config_state.reloads,
             loop_lag_s=self.lag.worst_s,
             log_dropped=self._log.dropped,
+            spans_exported=self.registries.spans.exported,
+            spans_dropped=self.registries.spans.dropped,
             connections=self._connections,
             connection_limit=self._connection_limit,
             detached=len(self.registries.recent.running),
@@ -135,6 +147,7 @@ class App:
         loop.add_signal_handler(signal.SIGHUP, self._reloader.insist)
         loop.add_signal_handler(signal.SIGUSR1, self._leave)
 
+        self._export_spans()
         self._listeners.listen()
         admin = await AdminServer(self).start(self._admin)
         _tune_interpreter()
@@ -163,10 +176,21 @@ class App:
             "admin": admin,
             **({"tls": True} if settings.inbound and settings.inbound.listen_tls else {}),
             **({"upstream": str(settings.inbound.upstream.endpoint)} if settings.inbound else {}),
+            **({"tracing": str(settings.tracing)} if settings.tracing else {}),
             "routes": _count_routes(settings),
             "connection_limit": self._connection_limit,
             "memory_limit": memory.limit,
         }
+
+    def _export_spans(self) -> None:
+        """If a reload turns tracing off, the spans that have begun still go where they would have."""
+        tracing, service = self.settings.tracing, self.settings.service
+        if tracing is not None and self._exporter is not None:
+            self._exporter.tracing, self._exporter.service = tracing, service
+        elif tracing is not None:
+            from sidecar.tracing.exporter import Exporter
+
+            self._exporter = Exporter(self.registries, tracing, service)
 
     def _interrupt(self) -> None:
         """A second Ctrl-C stops at once."""
@@ -198,6 +222,7 @@ class App:
             _close_idle_later(group)
         self.settings = settings
         unapplied = self._listeners.configure(settings)
+        self._export_spans()
         self._memory.configure(settings.limits.memory_bytes)
         self._log.emit("config_reloaded", {"digest": settings.digest, "routes": _count_routes(settings)})
         if settings.admin != self._admin:
@@ -238,4 +263,6 @@ class App:
             "shutdown"
         ):
             pass
+        if self._exporter is not None:
+            await self._exporter.close()
         self._log.emit("stopped", {})

@@ -2,29 +2,21 @@
 
 import asyncio
 from collections.abc import Iterable, Iterator
-from time import monotonic
 
 import msgspec
 from aiohttp import web
 
-from sidecar.core.permits import Permit
-from sidecar.net.reactor import reactor
+from sidecar.net.turns import in_slices, let_traffic_run
 
-PIECE_S = 0.0003
 ANSWER_S = 60.0
 
 
 def json_pieces(document: object, last_list: Iterable[object]) -> Iterator[bytes]:
     """The document's last member is an empty list, which these items fill, one to a line."""
-    piece, joint = [msgspec.json.encode(document).removesuffix(b"]}")], b"\n"
-    due_at = monotonic() + PIECE_S
-    for item in last_list:
-        piece += joint, msgspec.json.encode(item)
-        joint = b",\n"
-        if monotonic() >= due_at:
-            yield b"".join(piece)
-            piece, due_at = [], monotonic() + PIECE_S
-    yield b"".join([*piece, b"\n]}\n"])
+    lines = ((b",\n" if at else b"\n") + msgspec.json.encode(item) for at, item in enumerate(last_list))
+    yield msgspec.json.encode(document).removesuffix(b"]}")
+    yield from filter(None, map(b"".join, in_slices(lines)))
+    yield b"\n]}\n"
 
 
 class Sender:
@@ -42,9 +34,8 @@ class Sender:
                 await response.prepare(request)
                 while request.method != "HEAD":
                     async with self._turn:
-                        with Permit(reactor.tasks):
-                            piece = next(pieces, None)
-                            await asyncio.sleep(0)
+                        piece = next(pieces, None)
+                        await let_traffic_run()
                     if piece is None:
                         break
                     await response.write(piece)

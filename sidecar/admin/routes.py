@@ -83,7 +83,7 @@ def _add_counts(status: RouteStatus, counts: RouteCounts) -> None:
             by_cause = status.observed if mode == "observe" else status.timeouts
             by_cause[cause] = by_cause.get(cause, 0) + count
     status.requests, status.in_flight = sum(counts.requests.values()), counts.in_flight
-    status.inner_timeouts = counts.inner_timeouts
+    status.inner_timeouts = counts.inner_timeouts + counts.late_inner_timeouts
     status.failures = dict(counts.failures)
     status.late_replies, status.abandoned = sum(counts.late_replies.values()), counts.abandoned
     status.answered, status.late, status.hidden = counts.latency

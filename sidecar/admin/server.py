@@ -18,6 +18,7 @@ from sidecar.admin.routes import describe_counts, describe_policy
 from sidecar.config.settings import Settings
 from sidecar.config.state import ConfigState
 from sidecar.core.failure.causes import Cause
+from sidecar.core.failure.proxy_status import CALL_TIMEOUT, INNER_TIMEOUT
 from sidecar.core.failure.reply import as_text
 from sidecar.core.lifecycle.cluster_info import ClusterInfo, Registries
 from sidecar.core.network import Address
@@ -29,7 +30,7 @@ from sidecar.telemetry.lag import LoopLag
 
 IDLE_S = 120.0
 METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_TIMEOUTS = {cause.label for cause in Cause if cause.is_timeout}
+_TIMEOUTS = {cause.label for cause in Cause if cause.is_timeout} | {INNER_TIMEOUT, CALL_TIMEOUT}
 
 
 class Subject(Protocol):
@@ -144,7 +145,7 @@ class AdminServer:
         records = self._subject.registries.recent.records()
         if wanted is not None:
             wanted = as_text(wanted.encode(errors="surrogateescape"))
-            records = [record for record in records if record.request_id == wanted]
+            records = [record for record in records if record.descends_from(wanted)]
         if newest is not None:
             records = list(islice((record for record in records if record.cause in _TIMEOUTS), int(newest)))
         pieces = json_pieces({"requests": []}, map(describe_record, records))

@@ -16,6 +16,7 @@ from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterInfo, ClusterSet
 from sidecar.core.lifecycle.edits import AttemptEdits
 from sidecar.core.lifecycle.exchange import Exchange
 from sidecar.core.lifecycle.outcome import expire
+from sidecar.core.lifecycle.tracing import trace_fields
 from sidecar.core.message.syntax import BadMessage
 from sidecar.core.routing.keys import parse_key
 from sidecar.core.routing.table import Route, RouteTable
@@ -83,6 +84,7 @@ def explain(config: Traced, method: str, target: str, headers: list[str]) -> Exp
     cluster = resolved.info
     exchange = open_exchange(cluster, request, tunnel, _NOW, _NOW)
     route = exchange.route
+    cluster.registries.sample_share = 0.0  # what is said must not depend on chance
     outcome = admit(exchange, has_body=False, now=_NOW)
     limit_s, limit_source = exchange.stated_limit(passed=True)
     if request.length:
@@ -158,9 +160,15 @@ def _port_for(listeners: ListenerManager, service: str, method: str, target: str
 
 
 def _forward(exchange: Exchange, request: Http1Request, headers: list[str]) -> Forwarded:
-    head = request.head(AttemptEdits(exchange, _NOW))
+    edits, span_id = AttemptEdits(exchange, _NOW), b""
+    if exchange.span is not None:
+        edits.fields, span_id = (
+            edits.fields + trace_fields(exchange.span, exchange),
+            exchange.span.context.span_id,
+        )
+    head = request.head(edits)
     given = "".join(headers).encode(errors="surrogateescape")
-    for made in filter(None, [request.request_id, request.parent_token, exchange.try_token]):
+    for made in filter(None, [request.request_id, request.parent_token, exchange.try_token, span_id]):
         head = head if made in given else head.replace(made, b"<random>")
     line, *fields = head.decode(errors="backslashreplace").strip("\r\n").split("\r\n")
     method, target, _ = line.split(" ")
@@ -208,6 +216,9 @@ def _settings_of(config: Traced, cluster: ClusterSettings, exchange: Exchange) -
     for key, text in (of_cluster | own).items():
         origin = config.origin_of(cluster, route if key in own else cluster.routes.default, key)
         settings[key] = Setting(text, origin.place if origin else "default")
+    if (tracing := config.settings.tracing) is not None:
+        text = f"{tracing}, sample {tracing.sample_share * 100:g}%"
+        settings["tracing"] = Setting(text, config.at(("tracing",)).place)
     return settings
 
 

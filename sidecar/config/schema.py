@@ -79,9 +79,11 @@ Status = Annotated[
     int, _value(values.read_failing_status, {"type": "integer", "minimum": 400, "maximum": 599})
 ]
 Hedge = Annotated[float, _value(values.read_hedge, _DURATION, {"enum": ["auto", "none", True, False]})]
-Share = Annotated[
-    float, _value(values.read_retry_share, {"type": "string", "pattern": r"^[0-9.]+\s*%$"}, {"enum": [0]})
-]
+_PERCENTAGE: list[dict[str, Any]] = [{"type": "string", "pattern": r"^[0-9.]+\s*%$"}, {"enum": [0]}]
+Share = Annotated[float, _value(values.percentage(values.MOST_RETRY_PERCENT), *_PERCENTAGE)]
+Sample = Annotated[float, _value(values.percentage(100), *_PERCENTAGE)]
+TracingFlag = Annotated[bool, _value(values.read_tracing, {"enum": [True, False, "none"]})]
+CollectorUrl = Annotated[str, _value(values.read_collector_url, {"type": "string", "pattern": "^https?://"})]
 
 
 def _key_of(attribute: str) -> str:
@@ -152,6 +154,11 @@ class LimitKeys(Section):
 class DrainKeys(Section):
     delay_s: Annotated[Duration | None, _doc("How long after SIGTERM new connections are accepted.")] = None
     timeout_s: Annotated[Duration | None, _doc("How long requests then have to finish.")] = None
+
+
+class TracingKeys(Section):
+    endpoint: Annotated[CollectorUrl | None, _doc("The collector's port for OTLP over HTTP.")] = None
+    sample: Annotated[Sample | None, _doc("Of the requests in no trace, those that begin one.")] = None
 
 
 class PairKeys(Section):
@@ -231,6 +238,9 @@ class File(UpstreamKeys):
     limits: Annotated[LimitKeys | None, _doc("What protects the sidecar itself.")] = None
     drain: Annotated[DrainKeys | None, _doc("What follows SIGTERM.")] = None
     access_log: Annotated[Flag | None, _doc("Whether every request is logged.")] = None
+    tracing: Annotated[TracingFlag | TracingKeys | None, _doc("Whether spans are exported, and where.")] = (
+        None
+    )
 
 
 def given(section: Section | None, among: Container[str] | None = None) -> dict[str, Any]:

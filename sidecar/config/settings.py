@@ -1,6 +1,6 @@
 """Turns the keys that were given into settings, and finds the mistakes that lie between keys."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -20,9 +20,10 @@ from sidecar.config.schema import (
     UpstreamKeys,
     given,
 )
+from sidecar.config.tracing import build_tracing
 from sidecar.config.values import read_name, read_proxy
 from sidecar.core.lifecycle.cluster_info import INBOUND, OUTBOUND, ClusterSettings
-from sidecar.core.network import Address, EgressProxy, Endpoint, KeyPair, Limits, ListenTls, Upstream
+from sidecar.core.network import Address, EgressProxy, Endpoint, KeyPair, Limits, ListenTls, Tracing, Upstream
 from sidecar.core.overload.admission import AUTO, NO_LIMIT
 from sidecar.core.retry.budget import USUAL_SHARE
 from sidecar.core.routing.policy import Policy
@@ -57,6 +58,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     limits: Limits
     drain: Drain
     access_log: bool
+    tracing: Tracing | None
     pairs: dict[KeyPath, KeyPair]  # by the section that names each
     digest: str
 
@@ -66,7 +68,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         return [self.inbound, *calls] if self.inbound else calls
 
 
-def build_settings(file: File, mistakes: Mistakes, *, bind: str, files: PemFiles, digest: str) -> Settings:
+def build_settings(
+    file: File, mistakes: Mistakes, *, bind: str, environ: Mapping[str, str], files: PemFiles, digest: str
+) -> Settings:
     """`bind` is the host of a bare port."""
     builder = _Builder(file, mistakes, files)
     service, inbound = file.service or DEFAULT_SERVICE, None
@@ -78,6 +82,7 @@ def build_settings(file: File, mistakes: Mistakes, *, bind: str, files: PemFiles
     admin = builder.listeners["admin",] = listener(file.admin, ADMIN_PORT, bind)
     outbound = None if file.outbound is None else builder.outbound(file.outbound)
     check_listeners(builder.listeners, builder.upstreams, mistakes)
+    tracing = build_tracing(file.tracing, environ, files, mistakes)
     mistakes.raise_if_any()
     return Settings(
         service=service,
@@ -87,6 +92,7 @@ def build_settings(file: File, mistakes: Mistakes, *, bind: str, files: PemFiles
         limits=Limits(**given(file.limits)),
         drain=Drain(**given(file.drain)),
         access_log=bool(file.access_log),
+        tracing=tracing,
         pairs=files.pairs,
         digest=digest,
     )

@@ -57,7 +57,9 @@ class Source:
         digest = sha256(data).hexdigest()[:12]
         files = PemFiles(self._folder, mistakes)
         self.named_files = files.contents
-        settings = build_settings(file, mistakes, bind=self._bind(mistakes), files=files, digest=digest)
+        settings = build_settings(
+            file, mistakes, bind=self._bind(mistakes), environ=self._environ, files=files, digest=digest
+        )
         return Traced(self._name, settings, file, mistakes)
 
     def _bind(self, mistakes: Mistakes) -> str:

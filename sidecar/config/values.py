@@ -144,11 +144,14 @@ def read_hedge(text: str) -> float:
     raise ValueError("that would send every request twice: write auto, none, or a duration above zero")
 
 
-def read_retry_share(text: str) -> float:
-    match = re.fullmatch(r"([0-9]{1,4}(?:\.[0-9]{1,4})?)\s*%|0", text)
-    if not match or float(match[1] or 0) > MOST_RETRY_PERCENT:
-        raise ValueError(f"{text!r} does not fit: write a percentage up to {MOST_RETRY_PERCENT}%, like 10%")
-    return float(match[1] or 0) / 100
+def percentage(most: int) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        match = re.fullmatch(r"([0-9]{1,4}(?:\.[0-9]{1,4})?)\s*%|0", text)
+        if not match or float(match[1] or 0) > most:
+            raise ValueError(f"{text!r} does not fit: write a percentage up to {most}%, like 10%")
+        return float(match[1] or 0) / 100
+
+    return read
 
 
 def read_failing_status(text: str) -> int:
@@ -273,6 +276,25 @@ def read_proxy(text: str) -> EgressProxy | None:
 def read_proxy_url(text: str) -> str:
     read_proxy(text)
     return text
+
+
+def read_tracing(text: str) -> bool:
+    if "://" in text:
+        raise ValueError("write the collector's URL below it, as `endpoint: http://collector:4318`")
+    return text.lower() not in _NONE and read_boolean(text)
+
+
+def read_collector_url(text: str) -> str:
+    """No message quotes it, since its query may hold a key."""
+    with suppress(ValueError):
+        url = urlsplit(text)
+        if "@" not in url.netloc and url.scheme in ("http", "https") and url.port != 0:
+            read_host(url.hostname or "")
+            return text
+    raise ValueError(
+        "that is not a collector's URL: write one like http://collector:4318, "
+        "and put any credentials in OTEL_EXPORTER_OTLP_HEADERS"
+    )
 
 
 def read_origin(text: str) -> str:

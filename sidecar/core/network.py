@@ -94,3 +94,22 @@ class Upstream(Struct, frozen=True, kw_only=True):
     pair: KeyPair | None = None  # to present to it
     proxy: EgressProxy | None = None
     keep_host: bool = False
+
+
+class Tracing(Struct, frozen=True, kw_only=True):
+    """Where spans go, by OTLP over HTTP."""
+
+    url: str
+    sample_share: float
+    headers: tuple[tuple[str, str], ...]
+    timeout_s: float
+    gzip: bool
+    ca_pem: str | None
+    pair: KeyPair | None
+
+    @property
+    def is_secure(self) -> bool:
+        return self.url.lower().startswith("https:")
+
+    def __repr__(self) -> str:
+        return self.url.partition("?")[0]  # its headers and its query may hold a key

@@ -53,6 +53,9 @@ class Http1Request(Request):
             self._whole = WholeHead(b"".join(self._parts))
         return self._whole.values(name)
 
+    def http_version(self) -> str:
+        return "1.0" if self.shape.traits.http10 else "1.1"
+
     def size(self) -> int:
         return self._size
 

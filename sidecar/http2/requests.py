@@ -40,13 +40,16 @@ class Http2Request(Request):
             positions = Positions(edits, layout.positions_of)
             remember(edits.shapes, layout, b"".join(layout.names), positions)
         edit_on_arrival(self, edits, positions, peer, identity)
-        if layout.request_id_at >= 0:
+        if layout.request_id_at >= 0 and fields[layout.request_id_at] is not _REMOVED:
             fields[layout.request_id_at] = (b"x-request-id", self.request_id, True)
         if layout.is_request and (edits.over_tls or not edits.inbound):
             self.set_at(layout.scheme_at, b"https" if edits.secure else b"http")
 
     def values(self, name: bytes) -> list[bytes]:
         return FieldList(self._fields).values(name)
+
+    def http_version(self) -> str:
+        return "2"
 
     def size(self) -> int:
         return size_of(self._fields)

@@ -92,6 +92,7 @@ class ListenerManager:
         registries, limits, outbound = self._registries, settings.limits, settings.outbound
         registries.watches.limit, registries.recent.detached_limit = limits.watches, limits.detached
         registries.parents.link_by = outbound.link_by if outbound else ()
+        registries.sample_share = settings.tracing.sample_share if settings.tracing else 0.0
         for group in self.groups.values():
             group.configure(limits)
         old_connectors = self._connectors()
@@ -117,7 +118,13 @@ class ListenerManager:
         linked = whole.inbound is not None and whole.outbound is not None
         previous = old.info if old else None
         info = ClusterInfo.of(
-            settings, whole.service, self._registries, previous, linked=linked, access_log=whole.access_log
+            settings,
+            whole.service,
+            self._registries,
+            previous,
+            linked=linked,
+            access_log=whole.access_log,
+            traced=whole.tracing is not None,
         )
         if old and old.connector.reaches(settings.upstream, age_s):
             return Cluster(info, old.connector)

@@ -26,6 +26,7 @@ _LEVELS = {
     **dict.fromkeys(
         ["restart_needed", "tunnelled", "goaway", "dead_connection", "overload_began", "shed"], "warning"
     ),
+    **dict.fromkeys(["call_timeout", "inner_timeout", "calls_not_linked", "export_failed"], "warning"),
     **dict.fromkeys(["error", "config_rejected", "certificate_invalid"], "error"),
 }
 _TEXT_OMITS = ("direction", "cut", "mode", "address")

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from sidecar import __version__
-from sidecar.core.lifecycle.cluster_info import ClusterInfo
+from sidecar.core.lifecycle.cluster_info import OUTBOUND, ClusterInfo
 from sidecar.core.lifecycle.stats_registry import StatsRegistry
 from sidecar.core.network import KeyPair
 from sidecar.core.stats.counts import Histogram, RouteCounts
@@ -55,6 +55,14 @@ _FAMILIES: list[_Family[RouteCounts]] = [
         lambda c: _by_status(c.requests, c.grpc_statuses),
     ),
     _Family(_COUNTER, "timeouts", ("cause", "source", "mode"), "Limits that passed.", lambda c: c.timeouts),
+    _Family(_COUNTER, "inner_timeouts", (), "The upstream's own 504s.", lambda c: {(): c.inner_timeouts}),
+    _Family(
+        _COUNTER,
+        "call_timeouts",
+        (),
+        "Its other errors after a call timed out.",
+        lambda c: {(): c.call_timeouts},
+    ),
     _Family(_COUNTER, "failures", ("cause",), "Failures other than timeouts.", lambda c: c.failures),
     _Family(
         _COUNTER,
@@ -103,6 +111,13 @@ _FAMILIES: list[_Family[RouteCounts]] = [
         lambda c: _if_used(c.budget_used),
     ),
 ]
+_CALLS: _Family[RouteCounts] = _Family(
+    _COUNTER,
+    "calls",
+    ("linked",),
+    "Calls, by whether the request that caused them was found.",
+    lambda c: {"true": c.linked, "false": c.begun - c.linked} if c.begun else {},
+)
 _CONCURRENCY_LIMIT: _Family[ClusterInfo] = _Family(
     _GAUGE,
     "concurrency_limit",
@@ -118,6 +133,8 @@ class ProcessFacts(Struct, kw_only=True):
     reloads: Mapping[str, int]
     loop_lag_s: float
     log_dropped: int
+    spans_exported: int
+    spans_dropped: int
     connections: int
     connection_limit: int
     detached: int
@@ -145,6 +162,8 @@ def _process_families(facts: ProcessFacts) -> Iterator[Metric]:
     yield info
     yield _GAUGE("sidecar_loop_lag_seconds", "The worst recent delay of a timer.", facts.loop_lag_s)
     yield _COUNTER("sidecar_log_dropped", "Log lines that nobody read in time.", facts.log_dropped)
+    yield _COUNTER("sidecar_spans_exported", "Spans that the collector took.", facts.spans_exported)
+    yield _COUNTER("sidecar_spans_dropped", "Spans that it did not take in time.", facts.spans_dropped)
     yield _GAUGE("sidecar_connections", "Callers' open connections.", facts.connections)
     yield _GAUGE("sidecar_connection_limit", "The most callers' connections.", facts.connection_limit)
     yield _GAUGE("sidecar_detached", "Detached requests that are running.", facts.detached)
@@ -191,6 +210,7 @@ def exposition(stats: StatsRegistry, clusters: Sequence[ClusterInfo], facts: Pro
     routes = list(stats.routes.items())
     for family in _FAMILIES:
         yield from _pieces_of(family, routes)
+    yield from _pieces_of(_CALLS, [(series, counts) for series, counts in routes if series[0] == OUTBOUND])
     yield from _pieces_of(
         _CONCURRENCY_LIMIT, [((each.direction, each.upstream_name), each) for each in clusters]
     )

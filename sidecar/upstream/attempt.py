@@ -13,9 +13,11 @@ from typing import Final
 
 from sidecar.core.failure.causes import Cause
 from sidecar.core.lifecycle.edits import AttemptEdits
+from sidecar.core.lifecycle.tracing import end_try, note_cause
 from sidecar.core.message.dialects import is_inner_timeout
 from sidecar.core.message.request import Head
 from sidecar.core.overload.place import Place
+from sidecar.core.stats.spans import Span
 from sidecar.net.transport import Transport
 from sidecar.upstream.kept_reply import KeptReply
 from sidecar.upstream.pool import Waiter
@@ -85,6 +87,7 @@ class Attempt(Waiter):
     status_in_trailers = False
     tunnel = False
     budget_ends_at = inf  # as the upstream was told
+    span: Span | None = None
     kept: KeptReply | None = None  # if its reply was set aside. It is then sent no more of the request.
 
     def __init__(self, listener: AttemptListener, place: Place) -> None:
@@ -193,6 +196,11 @@ class Attempt(Waiter):
             self.budget_ends_at = now + edits.budget_ms / 1000
         self.write_head(connection, edits, body, ended, now)
 
+    def blame(self, cause: Cause) -> None:
+        """It came to nothing, or came too late, for this cause."""
+        if self.span is not None:
+            note_cause(self.span, cause.label, "", cause is not Cause.CALLER_GONE)
+
     def timed_out(self, now: float) -> None:
         self.place.missed(now)
         self.seems_stuck(now)
@@ -204,6 +212,8 @@ class Attempt(Waiter):
         state, self.state, self.listener, kept = self.state, CLOSED, _NOBODY, self.kept
         if kept is not None:
             kept.discard()
+        if self.span is not None:
+            end_try(self.span, self.status, self.grpc_status, now if kept is None else kept.since_at)
         if state in (SENT, REPLYING):
             self.place.abandoned(now)
         else:

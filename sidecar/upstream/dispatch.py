@@ -11,10 +11,11 @@ from typing import Final
 from sidecar.core.failure.causes import Cause
 from sidecar.core.failure.reply import Failure
 from sidecar.core.lifecycle.admit import admit
-from sidecar.core.lifecycle.edits import AttemptEdits, added_proxy_status
+from sidecar.core.lifecycle.edits import AttemptEdits, read_failing_reply
 from sidecar.core.lifecycle.exchange import ENDED, PRESENT, STREAMING, Exchange
 from sidecar.core.lifecycle.late import LateOutcome
 from sidecar.core.lifecycle.outcome import Outcome, expire, fail, finish
+from sidecar.core.lifecycle.tracing import begin_try, trace_fields
 from sidecar.core.overload.place import Place
 from sidecar.net.alarm import Alarm
 from sidecar.net.transport import Transport
@@ -36,6 +37,11 @@ UNWANTED: Final = 2  # the upstream has answered that it wants no more of it
 UPLOADED: Final = 3
 
 _NOT_PROCESSED: Final = (Break.REFUSED, Break.LEFT_OUT, Break.UNSENT, Break.UNTRUSTED)
+_CAUSE_OF_BREAK: Final = {
+    **dict.fromkeys([Break.REFUSED, Break.LEFT_OUT], Cause.CONNECTION_REFUSED),
+    **dict.fromkeys([Break.GARBLED, Break.OVERSIZED], Cause.BAD_RESPONSE),
+    Break.UNTRUSTED: Cause.TLS_ERROR,
+}
 
 
 class Dispatcher(QueueWaiter):
@@ -114,7 +120,10 @@ class Dispatcher(QueueWaiter):
         place.take(now)
         attempt = self.new_attempt(place)
         attempt.tried = self.tried
-        self.exchange.tries += 1
+        exchange = self.exchange
+        exchange.tries += 1
+        if exchange.span is not None:
+            attempt.span = begin_try(exchange.span, exchange, len(self.attempts) > 0, now)
         self.attempts.append(attempt)
         return attempt
 
@@ -199,7 +208,10 @@ class Dispatcher(QueueWaiter):
             return
         exchange.sending(now)
         body = b"" if replay is None else replay.body()
-        attempt.send(connection, AttemptEdits(exchange, now), body, self.upload == UPLOADED, now)
+        edits = AttemptEdits(exchange, now)
+        if attempt.span is not None:
+            edits.fields = edits.fields + trace_fields(attempt.span, exchange)
+        attempt.send(connection, edits, body, self.upload == UPLOADED, now)
         if replay is not None:
             self._trim_replay(replay)
         self.watch_deadline()
@@ -207,6 +219,7 @@ class Dispatcher(QueueWaiter):
 
     def on_unreachable(self, attempt: Attempt, cause: Cause, why: str, error: str) -> None:
         now = monotonic()
+        attempt.blame(cause)
         self._close(attempt, now)
         if not self.attempts:
             self.all_failed(cause, True, why, error, now)
@@ -217,7 +230,7 @@ class Dispatcher(QueueWaiter):
         if len(self.attempts) > 1:
             self.close_others(attempt, now)
         if attempt.has_failed:
-            self.proxy_status = added_proxy_status(
+            self.proxy_status = read_failing_reply(
                 self.exchange, attempt.reply_head(), attempt.status, attempt.grpc_status, now
             )
         self.exchange.reply_began(open_ended, now)
@@ -233,6 +246,7 @@ class Dispatcher(QueueWaiter):
         not_processed = kind in _NOT_PROCESSED and not attempt.heard
         if not_processed:
             self.exchange.not_processed()
+        attempt.blame(_CAUSE_OF_BREAK.get(kind, Cause.CONNECTION_LOST))
         if kind is not Break.OVERSIZED or len(self.attempts) > 1:  # or a watch may yet read it
             self._close(attempt, now)
             if self.attempts:
@@ -343,6 +357,7 @@ class Dispatcher(QueueWaiter):
         self._discard_replay()
         cause = outcome.failure.cause
         for attempt in self.attempts:
+            attempt.blame(cause)
             if cause is not Cause.SLOW_CALLER and (cause.is_timeout or now >= self.exchange.deadline.ends_at):
                 attempt.timed_out(now)
             else:
@@ -361,6 +376,7 @@ class Dispatcher(QueueWaiter):
         """The attempt that has been at the upstream longest is watched."""
         sent = [attempt for attempt in self.attempts if attempt.state != CONNECTING]
         late.status = 0 if self.winner is None else self.winner.status
+        late.span = sent[0].span if sent else None
         if not sent:
             late.abandon(cause.label if cause is Cause.BAD_RESPONSE else "connection_lost", now)
         elif sent[0].state == REPLIED:

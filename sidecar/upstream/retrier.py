@@ -243,6 +243,8 @@ class Retrier(Dispatcher):
         is_connecting = exchange.deadline.running == CONNECT and now < exchange.deadline.ends_at
         if is_connecting and self._retry_after(tries, Setback(NOT_SENT), now):
             self._last_failure = Cause.CONNECTION_REFUSED, "it did not answer in time", ""
+            for attempt in self.attempts:
+                attempt.blame(Cause.CONNECT_TIMEOUT)
             self.close_attempts(now)
             self._wait_for_retry(False, now)
             return False

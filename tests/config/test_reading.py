@@ -169,7 +169,7 @@ def test_the_full_sample_states_the_defaults():
     source = Source(str(ROOT / "config" / "full.yaml"), {}, {})
     full, bare = meaning(source.parse(source.read())), meaning(parse(UPSTREAM + "service: orders"))
     full.inbound.routes = {"default": full.inbound.routes["default"]}
-    assert structs.replace(full, outbound=None) == bare
+    assert structs.replace(full, outbound=None, tracing=None) == bare
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)

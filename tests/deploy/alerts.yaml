@@ -21,7 +21,21 @@ tests:
           - exp_labels: {job: shop/orders-sidecar, upstream: orders, route: bad, severity: warning}
             exp_annotations:
               summary: 10% of bad on orders times out
-              description: The upstream is slow, or the limit is too short. The timeout lines in the log name the cause.
+              description: &slow The upstream or something that it calls is slow, or a limit is too short. The log names the cause and the culprit.
+
+  - name: timeouts further in add to the sidecar's own
+    interval: 1m
+    input_series:
+      - {series: 'sidecar_requests_total{OWN, upstream="orders", route="bad"}', values: 0+100x30}
+      - {series: 'sidecar_timeouts_total{OWN, upstream="orders", route="bad", mode="enforce", cause="response_timeout"}', values: 0+1x30}
+      - {series: 'sidecar_inner_timeouts_total{OWN, upstream="orders", route="bad"}', values: 0+2x30}
+      - {series: 'sidecar_call_timeouts_total{OWN, upstream="orders", route="bad"}', values: 0+4x30}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: SidecarTimeoutRatioHigh
+        exp_alerts:
+          - exp_labels: {job: shop/orders-sidecar, upstream: orders, route: bad, severity: warning}
+            exp_annotations: {summary: 7% of bad on orders times out, description: *slow}
 
   - name: shedding counts against all of an upstream's requests, and other failures do not
     interval: 1m

@@ -49,9 +49,9 @@ def test_the_alerts_fire_when_they_should_and_only_then(manifest, tmp_path):
 
 
 def exercise(demo):
-    """A 200, a late reply, a failure of another kind, a retry, a hedge, and an overload."""
+    """A 200, a late reply, a stuck call, a failure of another kind, a retry, a hedge, and an overload."""
     assert curl(f"{demo.url}/fast")[0] == 200
-    assert curl(f"{demo.url}/slow")[0] == 504
+    assert [curl(f"{demo.url}/{path}")[0] for path in ("slow", "chain/stuck")] == [504, 504]
     assert curl(f"{demo.url}/fast", "-H", "X-Deadline-Ms: soon")[0] == 400
     assert [curl(f"{demo.url}/flaky", "-X", method)[0] for method in ("GET", "POST")] == [200, 503]
     assert curl(f"{demo.url}/overload")[0] == 200

@@ -1,19 +1,22 @@
-"""Services under stock `opentelemetry-instrument` share their budget with their calls."""
+"""Services under stock `opentelemetry-instrument` share their budget with calls, and their trace with us."""
 
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 from tests.interop.clients import HERE, without_proxies
 from tests.interop.servers import serving
+from tests.support.collector import Collector
 from tests.support.process import ANY_PORTS, Sidecar
-from tests.support.wire import Service, free_port, reply, request
+from tests.support.wire import Service, eventually, free_port, reply, request
 
 CONFIG = """
 upstream: http://127.0.0.1:{port}
 timeout: 1s
 routes: {{/think/0: 30s}}
+tracing: {{endpoint: "{collector}"}}
 outbound:
   listen: 0
   timeout: 25s
@@ -27,15 +30,23 @@ OWN_LIMIT_MS = range(20_000, 25_000)
 def site(request, tmp_path_factory):
     """A sidecar before the service, with the `inventory` that the service calls."""
     port, folder, inventory = free_port(), tmp_path_factory.mktemp("site"), Service()
-    (folder / "sidecar.yaml").write_text(CONFIG.format(port=port, inventory=inventory.url))
+    collector = Collector()
+    (folder / "sidecar.yaml").write_text(
+        CONFIG.format(port=port, inventory=inventory.url, collector=collector.url)
+    )
     sidecar = Sidecar(["run", "--config", folder / "sidecar.yaml", *ANY_PORTS])
-    sidecar.inventory = inventory
+    sidecar.inventory, sidecar.collector = inventory, collector
     server = {
         "flask": ["flask", "--app", HERE / "flask_service.py", "run"],
         "fastapi": ["uvicorn", "--app-dir", HERE, "fastapi_service:app"],
     }[request.param]
     instrument = Path(sys.executable).with_name("opentelemetry-instrument")
-    variables = {f"OTEL_{signal}_EXPORTER": "none" for signal in ("TRACES", "METRICS", "LOGS")}
+    variables = {f"OTEL_{signal}_EXPORTER": "none" for signal in ("METRICS", "LOGS")}
+    variables |= {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+    }
+    variables |= {"OTEL_BSP_SCHEDULE_DELAY": "100", "no_proxy": "127.0.0.1"}
     variables["http_proxy"] = f"http://127.0.0.1:{sidecar.outbound_port}"
     try:
         command = [instrument, sys.executable, "-m", *server, "--port", port]
@@ -45,6 +56,7 @@ def site(request, tmp_path_factory):
     finally:
         inventory.close()
         sidecar.stop()
+        collector.close()
 
 
 def exchange(site, *arguments):
@@ -57,6 +69,25 @@ def test_thinking_for_400_ms_of_a_second_leaves_under_600(site):
     call, answer = exchange(site, "GET /think/400")
     assert int(call["X-Deadline-Ms"]) < 600
     assert (answer.status, answer.body) == (200, b"in stock")
+
+
+def test_the_sidecars_spans_and_the_services_nest(site):
+    trace = "4bf92f3577b34da6a3ce929d0e0e4736"
+    call, _ = exchange(site, "GET /think/0", f"traceparent: 00-{trace}-00f067aa0ba902b7-01")
+
+    def ancestry():
+        spans = {span.id: span for span in site.collector.spans if span.trace == trace}
+        line = [spans.get(call["traceparent"].split("-")[2])]
+        while line[0] and line[0].parent != "00f067aa0ba902b7":
+            line.insert(0, spans.get(line[0].parent))
+        return line[0] and line
+
+    spans = eventually(ancestry)
+    assert [(span.kind, span.scope == "deadline-sidecar") for span in spans] == [
+        *[("SERVER", True), ("CLIENT", True), ("SERVER", False)],
+        *[("CLIENT", False), ("INTERNAL", True), ("CLIENT", True)],
+    ]
+    assert all(outer.began <= inner.began + 0.005 for outer, inner in pairwise(spans))
 
 
 def test_the_link_stays_in_the_pod_and_other_baggage_goes_on(site):

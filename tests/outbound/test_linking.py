@@ -113,7 +113,7 @@ def test_reveal_calls_names_the_dependency_in_a_504(linked, service, inventory):
 
 
 @pytest.mark.parametrize("inner", [False, True])
-@pytest.mark.parametrize(("reveal", "status", "named"), [(True, 500, 1), (True, 200, 0), (False, 500, 0)])
+@pytest.mark.parametrize(("reveal", "status", "named"), [(True, 500, 1), (True, 200, 0), (True, 404, 0)])
 def test_reveal_calls_names_it_in_the_service_s_own_5xx(
     linked, service, inventory, inner, reveal, status, named
 ):

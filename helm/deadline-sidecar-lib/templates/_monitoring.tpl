@@ -72,6 +72,8 @@ spec:
           expr: |
             sum by (namespace, job, direction, upstream, route) (
               rate(sidecar_timeouts_total{ {{- $own }}, mode="enforce", cause!="slow_caller"}[5m])
+              or label_replace(rate(sidecar_inner_timeouts_total{ {{- $own -}} }[5m]), "cause", "inner_timeout", "", "")
+              or label_replace(rate(sidecar_call_timeouts_total{ {{- $own -}} }[5m]), "cause", "call_timeout", "", "")
             )
             / sum by (namespace, job, direction, upstream, route) (rate(sidecar_requests_total{ {{- $own -}} }[5m]))
             > {{ $alerts.timeoutRatio }}
@@ -79,7 +81,7 @@ spec:
           labels: {{ toJson $alerts.alertLabels }}
           annotations:
             summary: {{ `"{{ $value | humanizePercentage }} of {{ $labels.route }} on {{ $labels.upstream }} times out"` }}
-            description: The upstream is slow, or the limit is too short. The timeout lines in the log name the cause.
+            description: The upstream or something that it calls is slow, or a limit is too short. The log names the cause and the culprit.
         - alert: SidecarShedding
           expr: |
             sum by (namespace, job, direction, upstream) (rate(sidecar_failures_total{ {{- $own }}, cause="shed"}[5m]))

@@ -13,6 +13,8 @@ from sidecar.core.deadlines.calls import Call, add_call
 from sidecar.core.deadlines.deadline import Deadline
 from sidecar.core.durations import less_half_margin
 from sidecar.core.message.request import Request
+from sidecar.core.message.request_ids import LONGEST_ID, CallNumbers, child_id
+from sidecar.core.message.trace_context import TRACEPARENT, TraceContext, read_traceparent
 from sidecar.core.routing.policy import Policy
 from sidecar.core.routing.table import Route
 
@@ -20,13 +22,15 @@ UNANSWERED_LIFE_S: Final = 60.0
 MOST_UNANSWERED: Final = 10_000
 MOST_SHARING_AN_ID: Final = 32
 MOST_SPARED_IDS: Final = 10_000
-LONGEST_ID: Final = 200
 
 # The kind of id, as `link_by` names it, and its value.
 Id = tuple[str, bytes]
 
 
 class Parent:
+    span: TraceContext | None = None  # if it is traced
+    _last_number = 0  # of a call whose id extends its own
+
     def __init__(
         self,
         registry: "ParentRegistry",
@@ -56,6 +60,10 @@ class Parent:
             less_half_margin(deadline.head_end_at() - now, policy.margin_s),
             less_half_margin(deadline.whole_end_at() - now, policy.margin_s),
         )
+
+    def next_child_id(self) -> bytes:
+        self._last_number = self._registry.numbers.next_for(self.request_id, self._last_number)
+        return child_id(self.request_id, self._last_number)
 
     def answered(self) -> None:
         """A call that is still running is now background work, or feeds a stream."""
@@ -92,6 +100,11 @@ class _Sharers:
 class ParentRegistry:
     def __init__(self) -> None:
         self.link_by: tuple[str, ...] = ()
+        self.numbers = CallNumbers()
+        self.calls = self.linked_calls = 0
+        # Calls with no sign of a link, made while a request was running. It stops at the first such sign.
+        self.calls_before_a_link = 0
+        self._has_seen_a_link = False
         self._by_token: dict[bytes, Parent] = {}
         self._by_id: dict[Id, _Sharers] = {}
         self._unanswered: OrderedDict[Parent, None] = OrderedDict()
@@ -113,9 +126,14 @@ class ParentRegistry:
         """Bind a call's deadline. Return its entry in its parent's list, if its parent is certain."""
         now, call = deadline.started_at, None
         parents = self._parents_of(request, now)
+        self._count(request, route, len(parents) > 0)
         if len(parents) == 1:
-            call = Call(upstream, route.label, parents[0].request_id, now)
-            add_call(parents[0].calls, call)
+            parent = parents[0]
+            call = Call(upstream, route.label, parent.request_id, now)
+            call.parents_span = parent.span
+            add_call(parent.calls, call)
+            if request.awaits_id:
+                request.request_id = parent.next_child_id()
         budget_s = whole_s = 0.0 if parents else inf
         for parent in parents:
             budgets = parent.budgets_for(route.policy, deadline.has_callers_budget, now)
@@ -125,6 +143,16 @@ class ParentRegistry:
             if call is not None:
                 call.deadline = deadline
         return call
+
+    def _count(self, request: Request, route: Route, is_linked: bool) -> None:
+        self.calls += 1
+        if is_linked:
+            self.linked_calls += 1
+            route.counts.linked += 1
+        if is_linked or request.parent_token is not None:
+            self._has_seen_a_link = True
+        elif not self._has_seen_a_link and self._by_token and request.method != b"CONNECT":
+            self.calls_before_a_link += 1
 
     def _parents_of(self, request: Request, now: float) -> list[Parent]:
         """Any of these may have caused the call, so the most generous counts."""
@@ -174,8 +202,6 @@ class ParentRegistry:
         ids: list[Id] = []
         if "request_id" in self.link_by and len(request.request_id) <= LONGEST_ID:
             ids.append(("request_id", request.request_id))
-        for value in request.values(b"traceparent")[:1] if "trace_id" in self.link_by else ():
-            trace_id = value[3:35].lower()
-            if value[2:3] == value[35:36] == b"-" and trace_id.strip(b"0"):  # all zeros is no trace
-                ids.append(("trace_id", trace_id))
+        if "trace_id" in self.link_by and (trace := read_traceparent(request.values(TRACEPARENT))):
+            ids.append(("trace_id", trace.trace_id))
         return tuple(ids)

@@ -19,5 +19,6 @@ class Problem(Struct, kw_only=True, omit_defaults=True):
     outcome: str
     retry_safe: bool
     tries: int
+    trace_id: str | None = None  # only if the request is part of a trace
     queued_ms: int | None = None  # only if it was shed
     calls: list[dict[str, object]] | None = None  # only with `reveal_calls`

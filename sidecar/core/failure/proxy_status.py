@@ -1,5 +1,6 @@
-"""Writes and reads the sidecar's member of Proxy-Status (RFC 9209). Two parameters are for other sidecars.
+"""Writes and reads the sidecar's member of Proxy-Status (RFC 9209), with its parameters for other sidecars.
 
+- `call-timeout`: one of this request's calls timed out. With `reveal_calls`, `culprit` names the innermost.
 - `gave-up`: this failure has been retried as far as it should be.
 - `not-sent`: it echoes the token that came in X-Deadline-Try, which no service behind a sidecar sees. So a
   service that relays such a reply from further in cannot pass for one that was never reached.
@@ -9,7 +10,7 @@ import re
 from functools import lru_cache
 from hashlib import sha256
 from typing import Final
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from sidecar.core.deadlines.calls import Call
 from sidecar.core.durations import whole_ms
@@ -20,9 +21,17 @@ from sidecar.core.routing.table import DEFAULT_LABEL
 TRY_HEADER: Final = b"X-Deadline-Try"
 GAVE_UP: Final = b"; gave-up"
 LONGEST_TOKEN_BYTES: Final = 64
+LONGEST_CULPRIT: Final = 300
+
+# Why a request timed out, when the limit that passed was not this sidecar's on it.
+INNER_TIMEOUT: Final = "inner_timeout"
+CALL_TIMEOUT: Final = "call_timeout"
 
 _SF_TOKEN: Final = re.compile(r"[A-Za-z*][-!#$%&'*+.^_`|~0-9A-Za-z:/]*")
 _GAVE_UP: Final = re.compile(rb";\s*gave-up\s*(?:[;,]|$)")
+_CALL_TIMEOUT: Final = re.compile(rb";\s*call-timeout\s*(?:[;,]|$)")
+_CULPRIT: Final = re.compile(rb';\s*culprit="([ !#-~]+)"')
+_OWN_CAUSE: Final = re.compile(rb'; error=\w+; details="(\w+) after ')
 _NOT_SENT: Final = re.compile(
     rb'("[^"]*"|[^;]+); error=\w+; details="(\w+) [^"]*"; not-sent="(\w+)"; from="(\w+)"; to="(\w+)"'
 )
@@ -33,14 +42,42 @@ def own_member(service: str, cause: Cause, details: str) -> bytes:
     return f'{_proxy_name(service)}; error={cause.proxy_error}; details="{details}"'.encode()
 
 
-def passing_member(service: str, status: int, late_call: Call | None, gave_up: bool) -> bytes:
+def passing_member(service: str, status: int, late_call: Call | None, reveal: bool, gave_up: bool) -> bytes:
     """For an upstream's own reply. It has no `error`, since the reply is not ours."""
     member = f"{_proxy_name(service)}; received-status={status}".encode()
     if late_call is not None:
         route = "" if late_call.route == DEFAULT_LABEL else f" on {late_call.route}"
         details = f"{late_call.upstream} timed out{route} after {whole_ms(late_call.took_s(0))} ms"
-        member += b"; details=" + _sf_string(details.encode())
+        member += b"; details=" + _sf_string(details.encode() if reveal else b"a call timed out")
+        member += call_timeout_parameters(late_call, reveal)
     return member + GAVE_UP if gave_up else member
+
+
+def call_timeout_parameters(late_call: Call, reveal: bool) -> bytes:
+    culprit = late_call.culprit[:LONGEST_CULPRIT].encode()
+    return b"; call-timeout; culprit=" + _sf_string(culprit) if reveal else b"; call-timeout"
+
+
+class TimeoutReport:
+    """What the sidecars further in say of a failing reply."""
+
+    def __init__(self, cause: str, culprit: str) -> None:
+        """`cause` is CALL_TIMEOUT, or that of the nearest one's own limit. Few name a `culprit`."""
+        self.cause = cause
+        self.culprit = culprit
+
+
+def says_timed_out(reply: Head) -> TimeoutReport | None:
+    said = b", ".join(reply.values(b"proxy-status"))
+    if not said:
+        return None
+    if _CALL_TIMEOUT.search(said):
+        named: list[bytes] = _CULPRIT.findall(said)
+        culprit = unquote(named[-1].decode())[:LONGEST_CULPRIT] if named else ""
+        return TimeoutReport(CALL_TIMEOUT, culprit)
+    own = _OWN_CAUSE.search(said)
+    cause = None if own is None else _CAUSES.get(own[1])
+    return TimeoutReport(cause.label, "") if cause is not None and cause.is_timeout else None
 
 
 def says_gave_up(reply: Head) -> bool:

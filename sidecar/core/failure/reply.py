@@ -1,6 +1,6 @@
 """What a caller is told when its request fails (RFC 9457 and RFC 9209).
 
-It holds configured names only: no address, no query and no header value but the request's id.
+It holds configured names only: no address, no query and no header value but the request's ids.
 """
 
 import traceback

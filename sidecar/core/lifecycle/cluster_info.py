@@ -21,6 +21,8 @@ from sidecar.core.routing.policy import PRIORITIES, StreamMode
 from sidecar.core.routing.table import Route, RouteTable
 from sidecar.core.stats.health import UpstreamHealth
 from sidecar.core.stats.recent import RecentRequests
+from sidecar.core.stats.spans import SpanQueue
+from sidecar.core.stats.totals import Totals
 
 INBOUND: Final = "inbound"
 OUTBOUND: Final = "outbound"
@@ -40,6 +42,9 @@ class Registries:
         )  # of detached work, which has its own limit and never makes way
         self.recent = RecentRequests(limits.detached)
         self.parents = ParentRegistry()
+        self.totals = {INBOUND: Totals(), OUTBOUND: Totals()}
+        self.spans = SpanQueue()
+        self.sample_share = 0.0  # of the requests that are part of no trace, those that begin one
         self.large_replays = Usage()
         self.call_gave_up_at = -inf  # the last call to do so whose parent is not known
 
@@ -75,9 +80,12 @@ class ClusterInfo:
     admission: Admission
     retry_budget: RetryBudget
     registries: Registries
+    totals: Totals
     cors_origins: tuple[bytes, ...]
     linked: bool = False  # whether requests and the calls that they cause are tied together
     access_log: bool = False
+    traced: bool = False
+    listed: bool = True  # in the config, and so trusted with ids that the service did not give it
 
     @classmethod
     def of(
@@ -101,6 +109,7 @@ class ClusterInfo:
             admission=previous.admission if previous else Admission(settings.concurrency),
             retry_budget=previous.retry_budget if previous else RetryBudget(),
             registries=registries,
+            totals=registries.totals[settings.direction],
             cors_origins=settings.cors_origins,
             **flags,
         )
@@ -113,6 +122,7 @@ class ClusterInfo:
         info = replace(
             self,
             address=address,
+            listed=False,
             health=previous.health if previous else UpstreamHealth(),
             admission=previous.admission if previous else Admission(self.admission.concurrency),
             retry_budget=previous.retry_budget if previous else RetryBudget(),

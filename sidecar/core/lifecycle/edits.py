@@ -5,12 +5,15 @@ from itertools import product
 from math import inf
 from typing import Final
 
-from sidecar.core.failure.proxy_status import TRY_HEADER, passing_member, says_gave_up
+from sidecar.core.deadlines.calls import longest_timed_out
+from sidecar.core.failure.proxy_status import TRY_HEADER, passing_member, says_gave_up, says_timed_out
 from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterInfo
 from sidecar.core.lifecycle.exchange import Exchange
 from sidecar.core.message.baggage import CONTEXT_NAME, relink
+from sidecar.core.message.dialects import is_server_error
 from sidecar.core.message.request import Fields, Head, Request
 from sidecar.core.message.request_ids import new_request_id
+from sidecar.core.message.trace_context import TRACEPARENT, TRACESTATE
 from sidecar.core.network import Upstream
 
 # gunicorn trusts any peer of a Unix socket, and lets it choose the view with these.
@@ -41,6 +44,8 @@ class HeaderEdits:
         self.over_tls = over_tls
         self.inbound = inbound = cluster.direction == INBOUND
         self.linked = cluster.linked
+        self.extends_ids = cluster.linked and listed and not inbound
+        self.traced = cluster.traced
         self.secure = endpoint.secure
         self.host = (endpoint.authority or "localhost").encode()
         self.replaces_host = listed and not (inbound or upstream.keep_host or endpoint.authority is None)
@@ -54,6 +59,7 @@ class HeaderEdits:
         # All that `Positions` looks for.
         self.names = (b"host", b"x-request-id", _TRY_NAME, *self.deadline_names, *self.removed_names)
         self.names += (b"x-forwarded-for",) * inbound + (b"baggage", CONTEXT_NAME) * self.linked
+        self.names += (TRACEPARENT, TRACESTATE) * self.traced
         # What a protocol has worked out for each arrangement of fields, under these edits.
         self.shapes: dict[Hashable, object] = {}
 
@@ -70,6 +76,7 @@ class Positions:
         self.forwarded_for = max(positions_of(b"x-forwarded-for"), default=-1)
         self.baggage = positions_of(b"baggage")
         self.context = positions_of(CONTEXT_NAME)
+        self.trace = (positions_of(TRACEPARENT), positions_of(TRACESTATE)) if edits.traced else None
         self.deadlines = [(name, at) for name in edits.deadline_names for at in positions_of(name)]
         self.deadlines_at = tuple([at for _, at in self.deadlines])
 
@@ -95,14 +102,18 @@ def edit_on_arrival(
         if identity:
             request.append(b"X-Forwarded-Client-Cert", identity, False)
 
-    if positions.request_id < 0:
-        request.request_id = new_request_id()
-        request.append(b"X-Request-Id", request.request_id, True)
-    else:
+    if positions.request_id >= 0:
         request.request_id = request.value_at(positions.request_id)
-        if not request.request_id:
-            request.request_id = new_request_id()
-            request.set_at(positions.request_id, request.request_id)
+    if not request.request_id:
+        request.request_id = new_request_id()
+        if positions.request_id >= 0:
+            request.remove_at(positions.request_id)
+        if edits.extends_ids:
+            request.awaits_id = True
+        else:
+            request.append(b"X-Request-Id", request.request_id, True)
+    if edits.traced:
+        request.trace_at, request.over_tls = positions.trace, edits.over_tls
 
     if edits.linked:
         baggage, context, request.parent_token = relink(
@@ -154,18 +165,18 @@ class AttemptEdits:
             request.remove_at(at)
 
 
-def added_proxy_status(exchange: Exchange, reply: Head, status: int, grpc_status: int, now: float) -> bytes:
-    """The member that an upstream's failing reply gains, if any."""
+def read_failing_reply(exchange: Exchange, reply: Head, status: int, grpc_status: int, now: float) -> bytes:
+    """Note what the sidecars further in say of it. Return the Proxy-Status member that it gains, if any."""
     policy, parent, late_call = exchange.policy, exchange.as_parent, None
+    if is_server_error(status, grpc_status):
+        exchange.report = says_timed_out(reply)
+        late_call = None if parent is None else longest_timed_out(parent.calls)
     if policy.observe:
         return b""
-    is_servers_fault = status >= 500 or grpc_status > 0
     is_marked = (exchange.gave_up or exchange.cluster.linked) and says_gave_up(reply)
-    if is_marked or (is_servers_fault and exchange.call_gave_up):
+    if is_marked or ((status >= 500 or grpc_status > 0) and exchange.call_gave_up):
         exchange.give_up(now)
-    if parent is not None and status >= 500 and policy.reveal_calls:
-        late_call = next((call for call in reversed(parent.calls) if call.timed_out), None)
     needs_mark = exchange.gave_up and not is_marked
     if late_call is None and not needs_mark:
         return b""
-    return passing_member(exchange.cluster.service, status, late_call, needs_mark)
+    return passing_member(exchange.cluster.service, status, late_call, policy.reveal_calls, needs_mark)

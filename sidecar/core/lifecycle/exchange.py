@@ -14,11 +14,13 @@ from sidecar.core.deadlines.calls import Call
 from sidecar.core.deadlines.deadline import CONNECT, IDLE, Deadline
 from sidecar.core.deadlines.parents import Parent
 from sidecar.core.failure.causes import UNREACHABLE, Cause
+from sidecar.core.failure.proxy_status import TimeoutReport
 from sidecar.core.lifecycle.cluster_info import OUTBOUND, ClusterInfo
 from sidecar.core.message.request import Request
 from sidecar.core.routing.policy import StreamMode
 from sidecar.core.routing.table import Route
 from sidecar.core.stats.recent import Record
+from sidecar.core.stats.spans import Span
 
 IDEMPOTENT_METHODS: Final = frozenset([b"GET", b"HEAD", b"OPTIONS", b"TRACE", b"PUT", b"DELETE", b"QUERY"])
 
@@ -62,6 +64,10 @@ class Exchange:
     as_parent: Parent | None = None
     as_call: Call | None = None
     record: Record | None = None
+    span: Span | None = None
+    forwards_trace = False  # each try then has a `traceparent` of its own
+    report: TimeoutReport | None = None  # that came with the upstream's failing reply
+    overran = False  # a limit has passed that is only observed
     identity: dict[str, Any] | None = None  # as text, once it has been reported
     _queued_at = 0.0
     _sent_at = 0.0

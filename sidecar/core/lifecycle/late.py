@@ -8,14 +8,16 @@
 from sidecar.core.durations import whole_ms
 from sidecar.core.failure.causes import Cause
 from sidecar.core.lifecycle.exchange import Exchange
-from sidecar.core.lifecycle.observer import end_record, log_event, statuses
+from sidecar.core.lifecycle.observer import count_tail, end_record, log_event, statuses
 from sidecar.core.message.dialects import is_inner_timeout
+from sidecar.core.stats.spans import Span
 
 
 class LateOutcome:
     # Of the reply, as far as it has come.
     status = 0
     grpc_status = -1
+    span: Span | None = None  # of the try that is watched
 
     def __init__(self, exchange: Exchange, cause: Cause, timed: bool, now: float) -> None:
         """`timed`: its latency has already been counted."""
@@ -46,10 +48,13 @@ class LateOutcome:
         exchange = self._end("finished" if self.to_the_end else "late", seen, now)
         if exchange is None:
             return
-        exchange.counts.inner_timeouts += not seen
+        exchange.counts.late_inner_timeouts += not seen
         if self._timed_out:
             late_s = max(now - exchange.deadline.ends_at, 0.0)  # its caller may have left a little early
             exchange.counts.count_late_reply(self.status, self.grpc_status, late_s)
+            exchange.cluster.totals.late += 1
+            if self.span is not None:
+                self.span.attributes["sidecar.late_ms"] = whole_ms(late_s)
             log_event(exchange, "late_reply", now, fields | {"late_ms": whole_ms(late_s)})
         else:
             log_event(exchange, "finished", now, fields)
@@ -58,6 +63,8 @@ class LateOutcome:
         exchange = self._end("abandoned", False, now)
         if exchange is not None:
             exchange.counts.abandoned += self._timed_out
+            if self.span is not None:
+                self.span.attributes["sidecar.abandoned"] = reason
             log_event(exchange, "abandoned", now, {"reason": reason})
 
     def _end(self, state: str, seen: bool, now: float) -> Exchange | None:
@@ -65,6 +72,6 @@ class LateOutcome:
         if exchange is not None:
             exchange.counts.watching -= self._timed_out
             if not self._timed:
-                exchange.counts.count_tail(now - exchange.deadline.started_at, seen)
+                count_tail(exchange, now - exchange.deadline.started_at, seen, now)
             end_record(exchange, state, self.status, self.grpc_status, now)
         return exchange

@@ -8,8 +8,16 @@ from sidecar.core.failure.causes import Cause
 from sidecar.core.failure.reply import Failure
 from sidecar.core.lifecycle.exchange import AWAITING, BODY, LEFT, PRESENT, STREAMING, TIMED_OUT, Exchange
 from sidecar.core.lifecycle.late import LateOutcome
-from sidecar.core.lifecycle.observer import end_record, report_failure, request_ended
-from sidecar.core.message.dialects import is_inner_timeout
+from sidecar.core.lifecycle.observer import (
+    as_culprit,
+    count_tail,
+    end_record,
+    report_failure,
+    report_server_error,
+    request_ended,
+)
+from sidecar.core.message.dialects import is_inner_timeout, is_server_error, name_of_status
+from sidecar.core.stats.activity import HIDDEN, IN_TIME, LATE, UNTIMED
 
 # After any other failure of a request that was sent, the upstream may still be at work on it.
 _WORK_ENDS_WITH: Final = (Cause.CONNECTION_LOST, Cause.BAD_REQUEST, Cause.SHUTDOWN, Cause.INTERNAL_ERROR)
@@ -26,16 +34,18 @@ class Outcome:
 def finish(exchange: Exchange, now: float) -> None:
     """The caller has been given the upstream's whole reply."""
     status, grpc_status = exchange.status, exchange.grpc_status
-    duration_s = request_ended(exchange, now)
-    timed_out = is_inner_timeout(status, grpc_status)
-    if timed_out:
-        exchange.counts.inner_timeouts += 1
+    culprit = report_server_error(exchange, now) if is_server_error(status, grpc_status) else ""
+    if culprit and is_inner_timeout(status, grpc_status):
+        duration_s = request_ended(exchange, HIDDEN, now)
         exchange.counts.count_unanswered(duration_s)
         exchange.counts.count_tail(duration_s, seen=False)
+    else:
+        request_ended(exchange, LATE if exchange.overran else IN_TIME, now)
     if exchange.as_call is not None:
-        exchange.as_call.end(f"grpc {grpc_status}" if grpc_status > 0 else status, timed_out, now)
+        exchange.as_call.end(name_of_status(status, grpc_status), culprit, now)
     if exchange.record is not None:
-        end_record(exchange, "finished" if exchange.detached else "late", status, grpc_status, now)
+        state = "finished" if exchange.detached else "late" if exchange.overran else "answered"
+        end_record(exchange, state, status, grpc_status, now)
 
 
 def expire(exchange: Exchange, now: float, send_stalled: bool = False) -> Outcome | None:
@@ -86,13 +96,14 @@ def fail(
     _unlink(exchange, cause, at_work and phase == AWAITING, now)
     exchange.stop_waiting(now)
     exchange.status, exchange.grpc_status = upstream_status or failure.status, failure.grpc_status
-    duration_s, streamed = request_ended(exchange, now), phase == STREAMING
+    streamed = phase == STREAMING
+    duration_s = request_ended(exchange, IN_TIME if streamed else UNTIMED, now)
     if not streamed:
         exchange.counts.count_unanswered(duration_s)
     if cause is Cause.RESPONSE_TIMEOUT or (exchange.detached and at_work):
         return Outcome(failure, LateOutcome(exchange, cause, streamed, now))
     if at_work and not streamed and cause is not Cause.SLOW_CALLER:
-        exchange.counts.count_tail(duration_s, seen=False)
+        count_tail(exchange, duration_s, False, now)
     end_record(exchange, "abandoned", upstream_status, -1, now)
     return Outcome(failure, None)
 
@@ -100,6 +111,7 @@ def fail(
 def _observe_timeout(exchange: Exchange, now: float, send_stalled: bool) -> None:
     cause = exchange.blame(now, send_stalled)
     report_failure(exchange, cause, _status_of(exchange, cause), now, "observe", _advice(exchange, now))
+    exchange.overran = True
     exchange.deadline.lift(inf)
 
 
@@ -120,7 +132,9 @@ def _status_of(exchange: Exchange, cause: Cause) -> int:
 
 def _unlink(exchange: Exchange, cause: Cause, awaited: bool, now: float) -> None:
     if exchange.as_call is not None:
-        exchange.as_call.end(cause.label, cause.is_timeout, now)
+        exchange.as_call.end(
+            cause.label, as_culprit(exchange, cause.label, now) if cause.is_timeout else "", now
+        )
     if exchange.as_parent is not None:
         # After an earlier hang-up, the service may answer in time and we would never see it.
         if awaited and not exchange.policy.observe and (cause.is_timeout or now >= exchange.deadline.ends_at):

@@ -9,7 +9,13 @@ from sidecar.core.message.request import RPC_TYPES, Request
 GRPC_UNKNOWN: Final = 2
 GRPC_DEADLINE_EXCEEDED: Final = 4
 GRPC_UNAVAILABLE: Final = 14
-_GRPC_STATUSES: Final = {b"%d" % code: code for code in range(17)}
+GRPC_STATUS_NAMES: Final = (
+    *("OK", "CANCELLED", "UNKNOWN", "INVALID_ARGUMENT", "DEADLINE_EXCEEDED", "NOT_FOUND", "ALREADY_EXISTS"),
+    *("PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "FAILED_PRECONDITION", "ABORTED", "OUT_OF_RANGE"),
+    *("UNIMPLEMENTED", "INTERNAL", "UNAVAILABLE", "DATA_LOSS", "UNAUTHENTICATED"),
+)
+_GRPC_STATUSES: Final = {b"%d" % code: code for code in range(len(GRPC_STATUS_NAMES))}
+_GRPC_SERVER_ERRORS: Final = (GRPC_UNKNOWN, GRPC_DEADLINE_EXCEEDED, 12, 13, GRPC_UNAVAILABLE, 15)
 
 
 class Dialect(Enum):
@@ -38,3 +44,12 @@ def read_grpc_status(value: bytes) -> int:
 
 def is_inner_timeout(status: int, grpc_status: int) -> bool:
     return status == 504 or grpc_status == GRPC_DEADLINE_EXCEEDED
+
+
+def is_server_error(status: int, grpc_status: int) -> bool:
+    """Of gRPC's statuses, those that OpenTelemetry lays at the server's door."""
+    return status >= 500 or (grpc_status > 0 and grpc_status in _GRPC_SERVER_ERRORS)
+
+
+def name_of_status(status: int, grpc_status: int) -> str:
+    return f"grpc {grpc_status}" if grpc_status > 0 else str(status)

@@ -24,6 +24,9 @@ class Request(Head):
     is_rpc = False  # its content type is one of RPC_TYPES
     expects_continue = False
     request_id = b""
+    awaits_id = False  # it came with none, and gets its header once its parent is known
+    trace_at: tuple[list[int], list[int]] | None = None  # of `traceparent` and `tracestate`, if it is traced
+    over_tls = False  # known only then
     try_token = b""  # from the sidecar of its caller, if that may repeat it
     charge: object = None  # for its memory, if it is large
     came_from = ""  # with that token: the address and port of its connection
@@ -31,6 +34,9 @@ class Request(Head):
     def __init__(self, method: bytes, target: bytes) -> None:
         self.method = method
         self.target = target
+
+    def http_version(self) -> str:
+        return "1.1"
 
     def size(self) -> int:
         """In bytes, roughly."""

@@ -10,26 +10,31 @@ from sidecar.core.message.request import Request
 from sidecar.core.overload.route_load import RouteLoad
 from sidecar.core.routing.keys import Kind, Pattern, Segment
 from sidecar.core.routing.policy import Policy, StreamMode
+from sidecar.core.stats.activity import Activity
 from sidecar.core.stats.counts import RouteCounts
 
 DEFAULT_LABEL: Final = "default"
 # Until its config is in force. Most routes of a new config then get the counts that they had before.
 UNCOUNTED: Final = RouteCounts()
+UNSEEN: Final = Activity()
 
 
 class Route:
-    __slots__ = ("policy", "counts", "label", "key", "load")
+    __slots__ = ("policy", "counts", "activity", "label", "key", "load")
 
-    def __init__(self, label: str, policy: Policy, key: str = "", counts: RouteCounts | None = None) -> None:
+    def __init__(self, label: str, policy: Policy, key: str = "") -> None:
         self.policy = policy
-        self.counts = counts or UNCOUNTED
+        self.counts = UNCOUNTED
+        self.activity = UNSEEN
         self.label = label
         self.key = key
         self.load: RouteLoad | None = None  # at the upstream that it was last used for
 
     def but(self, **changes: Any) -> "Route":
         """Counted as this route, under another policy."""
-        return Route(self.label, replace(self.policy, **changes), self.key, self.counts)
+        route = Route(self.label, replace(self.policy, **changes), self.key)
+        route.counts, route.activity = self.counts, self.activity
+        return route
 
 
 class _Candidate:

@@ -75,7 +75,10 @@ class RouteCounts:
         self.watching = 0
         self.queued = 0
         self.abandoned = 0
-        self.inner_timeouts = 0  # the upstream's own, in time or late
+        self.inner_timeouts = 0  # the upstream's own, passed on to the caller
+        self.late_inner_timeouts = 0
+        self.call_timeouts = 0  # the upstream's other errors that followed a call's timeout
+        self.linked = 0  # the calls whose parent was found
         self.late_replies: defaultdict[int, int] = defaultdict(int)  # by status
         # Those of `requests` and of `late_replies` that had a gRPC status, by both statuses.
         self.grpc_statuses: defaultdict[tuple[int, int], int] = defaultdict(int)
@@ -92,14 +95,17 @@ class RouteCounts:
             bucket = self._last_bucket = bisect_left(FINE_BOUNDS, duration_s)
         return bucket
 
-    def count_request(self, status: int, duration_s: float, share_of_limit: float) -> None:
-        self._durations[self._bucket_of(duration_s)] += 1
+    def count_request(self, status: int, duration_s: float, share_of_limit: float) -> int:
+        """Return its duration's index into FINE_BOUNDS."""
+        bucket = self._bucket_of(duration_s)
+        self._durations[bucket] += 1
         self._duration_total_s += duration_s
         self._ratio_total += share_of_limit
         if share_of_limit > _LEAST_RATIO_BOUND:
             self._other_ratios[bisect_left(RATIO_BOUNDS, share_of_limit)] += 1
         if status != 200:
             self._other_statuses[status] += 1
+        return bucket
 
     def count_late_reply(self, status: int, grpc_status: int, late_s: float) -> None:
         self.late_replies[status] += 1

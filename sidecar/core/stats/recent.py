@@ -10,20 +10,30 @@ MOST_ENDED = 1000  # of each kind, so that a storm of timeouts cannot push out a
 
 class Record(Struct, kw_only=True, eq=False, gc=False):
     request_id: str
+    parent_id: str | None = None
+    trace_id: str | None = None
     direction: str
     upstream: str
     route: str
     method: str
     path: str
     detached: bool
-    state: str = "running"  # then finished, late or abandoned
+    state: str = "running"  # then answered, finished, late or abandoned
     status: int | None = None  # the upstream's
     grpc_status: int | None = None
     cause: str | None = None  # of the failure that its caller met
     limit_ms: int | None = None
+    limit_source: str | None = None
+    mode: str | None = None
+    culprit: str | None = None
     calls: list[dict[str, object]] | None = None
     started_at: float
     ended_at: float | None = None
+
+    def descends_from(self, request_id: str) -> bool:
+        """Or is that request. A trace's id stands for all of its requests."""
+        is_named = request_id in (self.request_id, self.parent_id, self.trace_id)
+        return is_named or self.request_id.startswith(f"{request_id}.")
 
 
 class RecentRequests:

@@ -1,0 +1,1 @@
+"""Exports spans. Nothing imports it until a config turns tracing on."""

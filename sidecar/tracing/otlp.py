@@ -1,0 +1,72 @@
+"""Spans in OpenTelemetry's protocol. Importing this takes several megabytes, so only tracing does.
+
+It fills the official messages directly: the SDK's own spans and encoder take four times as long.
+"""
+
+from time import monotonic, time_ns
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
+from opentelemetry.proto.trace.v1.trace_pb2 import Status
+from opentelemetry.sdk.resources import OTELResourceDetector
+
+from sidecar import __version__
+from sidecar.core.stats.spans import Span
+
+SCOPE = "deadline-sidecar"
+
+# OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES
+_STATED_RESOURCE = {name: str(value) for name, value in OTELResourceDetector().detect().attributes.items()}
+
+
+class Batch:
+    def __init__(self, service: str) -> None:
+        self._request = ExportTraceServiceRequest()
+        of_resource = self._request.resource_spans.add()
+        for name, value in ({"service.name": service} | _STATED_RESOURCE).items():
+            of_resource.resource.attributes.add(key=name).value.string_value = value
+        of_scope = of_resource.scope_spans.add()
+        of_scope.scope.name, of_scope.scope.version = SCOPE, __version__
+        self._spans = of_scope.spans
+        self._epoch_ns = time_ns() - int(monotonic() * 1e9)
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def add(self, span: Span) -> None:
+        context = span.context
+        message = self._spans.add(
+            trace_id=bytes.fromhex(context.trace_id.decode()),
+            span_id=bytes.fromhex(context.span_id.decode()),
+            parent_span_id=bytes.fromhex(span.parent_id.decode()),
+            trace_state=context.state.decode("ascii", "ignore"),
+            flags=context.flags,
+            name=span.name,
+            kind=span.kind,
+            start_time_unix_nano=self._epoch_ns + int(span.began_at * 1e9),
+            end_time_unix_nano=self._epoch_ns + int(span.ended_at * 1e9),
+        )
+        add = message.attributes.add
+        for name, value in span.attributes.items():
+            if isinstance(value, str):
+                add(key=name).value.string_value = value
+            elif isinstance(value, bool):
+                add(key=name).value.bool_value = value
+            else:
+                add(key=name).value.int_value = value
+        if "error.type" in span.attributes:
+            message.status.code = Status.STATUS_CODE_ERROR
+
+    def encode(self) -> bytes:
+        return bytes(self._request.SerializeToString())
+
+
+def rejected_spans(answer: bytes) -> int:
+    """Of a batch that a collector has answered with success."""
+    try:
+        return int(ExportTraceServiceResponse.FromString(answer).partial_success.rejected_spans)
+    except DecodeError:
+        return 0
