@@ -149,15 +149,17 @@ class App:
 
         self._export_spans()
         self._listeners.listen()
-        admin = await AdminServer(self).start(self._admin)
+        admin = AdminServer(self)
+        admin_address = await admin.start(self._admin)
         _tune_interpreter()
-        facts = self._facts(str(admin))
+        facts = self._facts(str(admin_address))
         self._log.emit("started", facts)
         if started is not None:
             started(facts)
         chores = [
             loop.create_task(self.lag.measure()),
             loop.create_task(self._memory.watch()),
+            loop.create_task(admin.history.record()),
             loop.create_task(self._watch_expiry()),
             loop.create_task(self._reloader.watch(_prepare, self._apply, self._reject)),
         ]

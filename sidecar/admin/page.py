@@ -6,6 +6,12 @@ from pathlib import Path
 
 from aiohttp import web
 
+_SCRIPTS = ("nodes", "words", "failing", "history", "latency", "tables", "process", "main")
+
+
+def _read(name: str) -> str:
+    return (Path(__file__).with_name("static") / name).read_text("utf-8")
+
 
 def _allow(text: str) -> str:
     return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
@@ -13,9 +19,8 @@ def _allow(text: str) -> str:
 
 def status_page() -> web.Response:
     """Read each time, in a thread: it is rarely asked for, and should cost no memory until then."""
-    html, style, script = (
-        Path(__file__).with_name(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
-    )
+    html, style = _read("index.html"), _read("style.css")
+    script = "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
     html = html.replace("<style></style>", f"<style>{style}</style>")
     html = html.replace("<script></script>", f"<script>{script}</script>")
     policy = (

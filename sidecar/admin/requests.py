@@ -7,7 +7,15 @@ from aiohttp import web
 from msgspec import structs
 
 from sidecar.core.durations import whole_ms
+from sidecar.core.failure.causes import Cause
+from sidecar.core.failure.proxy_status import CALL_TIMEOUT, INNER_TIMEOUT
 from sidecar.core.stats.recent import Record
+
+_TIMEOUTS = {cause.label for cause in Cause if cause.is_timeout} | {INNER_TIMEOUT, CALL_TIMEOUT}
+
+
+def is_timeout(record: Record) -> bool:
+    return record.cause in _TIMEOUTS
 
 
 def is_local(request: web.Request) -> bool:

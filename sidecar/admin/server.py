@@ -6,31 +6,39 @@ import socket
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
+from time import monotonic
 from typing import Protocol
 
 from aiohttp import web
 
 from sidecar import __version__
+from sidecar.admin.history import History
+from sidecar.admin.overview import MOST_ROWS, Overview
 from sidecar.admin.page import status_page
 from sidecar.admin.pieces import Sender, json_pieces
-from sidecar.admin.requests import describe_record, is_local
+from sidecar.admin.requests import describe_record, is_local, is_timeout
 from sidecar.admin.routes import describe_counts, describe_policy
+from sidecar.admin.search import LONGEST, Search
 from sidecar.config.settings import Settings
 from sidecar.config.state import ConfigState
-from sidecar.core.failure.causes import Cause
-from sidecar.core.failure.proxy_status import CALL_TIMEOUT, INNER_TIMEOUT
 from sidecar.core.failure.reply import as_text
 from sidecar.core.lifecycle.cluster_info import ClusterInfo, Registries
 from sidecar.core.network import Address
 from sidecar.core.stats.counts import FINE_BOUNDS
+from sidecar.core.stats.recent import Record
 from sidecar.core.stats.status import ConfigStatus, Rejection, Status
 from sidecar.net.descriptors import MOST_ADMIN_CONNECTIONS
 from sidecar.net.listener import Listener
+from sidecar.net.turns import in_slices
 from sidecar.telemetry.lag import LoopLag
 
 IDLE_S = 120.0
 METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_TIMEOUTS = {cause.label for cause in Cause if cause.is_timeout} | {INNER_TIMEOUT, CALL_TIMEOUT}
+RECENT_ON_THE_PAGE = 20
+
+
+def _is_count(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10
 
 
 class Subject(Protocol):
@@ -53,11 +61,13 @@ class AdminServer:
         self._subject = subject
         self._adoptions: set[asyncio.Task[object]] = set()
         self._sender = Sender()
+        self.history = History(subject.registries, lambda: subject.clusters)
         self._instance, self._started = os.urandom(8).hex(), datetime.now(UTC)
         app = web.Application()
         app.add_routes(
             [
                 web.get("/", self._page),
+                web.get("/overview", self._overview),
                 web.get("/status", self._status),
                 web.get("/healthz", self._healthz),
                 web.get("/readyz", self._readyz),
@@ -112,9 +122,49 @@ class AdminServer:
         return await self._sender.send(request, json_pieces({"routes": []}, routes))
 
     async def _status(self, request: web.Request) -> web.StreamResponse:
+        pieces = json_pieces(self._describe_process(request), describe_counts(self._subject.clusters))
+        return await self._sender.send(request, pieces)
+
+    async def _overview(self, request: web.Request) -> web.StreamResponse:
+        rows, text = request.query.get("rows", "20"), request.query.get("filter", "")
+        if not _is_count(rows) or len(text) > LONGEST:
+            detail = f"write a number of rows, and a filter of at most {LONGEST} characters"
+            return web.json_response({"detail": detail}, status=400)
+        pieces = self._overview_pieces(request, Search(text), min(int(rows), MOST_ROWS))
+        return await self._sender.send(request, pieces)
+
+    def _overview_pieces(self, request: web.Request, search: Search, rows: int) -> Iterator[bytes]:
+        """An empty piece is a pause."""
+        subject, whole_life, now = self._subject, request.query.get("since") == "start", monotonic()
+        history, spans = self.history.describe(whole_life, now), subject.registries.spans
+        overview = Overview(whole_life, search, rows, now)
+        for _ in overview.survey(subject.clusters):
+            yield b""
+        recent: list[Record] = []
+        records = subject.registries.recent.records() if is_local(request) else []
+        for found in in_slices(
+            each if is_timeout(each) and search.finds_record(each) else None for each in records
+        ):
+            recent += filter(None, found)
+            yield b""
+        document = overview.summary() | {
+            "process": self._describe_process(request),
+            "directions": sorted({cluster.direction for cluster in subject.clusters}),
+            "history": history,
+            "certificates": {
+                ".".join(place): (pair.valid_from, pair.valid_until)
+                for place, pair in subject.settings.pairs.items()
+            },
+            "spans": subject.settings.tracing and {"exported": spans.exported, "dropped": spans.dropped},
+            "recent": [describe_record(record) for record in recent[:RECENT_ON_THE_PAGE]],
+            "routes": [],
+        }
+        yield from json_pieces(document, overview.rows())
+
+    def _describe_process(self, request: web.Request) -> Status:
         subject, state, local = self._subject, self._subject.config_state, is_local(request)
         errors = state.errors if local else None
-        status = Status(
+        return Status(
             service=subject.settings.service,
             version=__version__,
             instance=self._instance,
@@ -132,7 +182,6 @@ class AdminServer:
             ),
             bounds_ms=[round(bound * 1000, 2) for bound in FINE_BOUNDS[:-1]],
         )
-        return await self._sender.send(request, json_pieces(status, describe_counts(subject.clusters)))
 
     async def _requests(self, request: web.Request) -> web.StreamResponse:
         if not is_local(request):
@@ -140,13 +189,13 @@ class AdminServer:
                 {"detail": "paths and ids are shown to 127.0.0.1 and ::1 only"}, status=403
             )
         wanted, newest = request.match_info.get("id"), request.query.get("timeouts")
-        if newest is not None and not (newest.isdecimal() and len(newest) < 10):
+        if newest is not None and not _is_count(newest):
             return web.json_response({"detail": "write how many, like ?timeouts=20"}, status=400)
         records = self._subject.registries.recent.records()
         if wanted is not None:
             wanted = as_text(wanted.encode(errors="surrogateescape"))
             records = [record for record in records if record.descends_from(wanted)]
         if newest is not None:
-            records = list(islice((record for record in records if record.cause in _TIMEOUTS), int(newest)))
+            records = list(islice(filter(is_timeout, records), int(newest)))
         pieces = json_pieces({"requests": []}, map(describe_record, records))
         return await self._sender.send(request, pieces, status=404 if wanted and not records else 200)

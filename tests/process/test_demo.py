@@ -52,6 +52,15 @@ def test_the_lines_that_the_demo_prints_do_what_it_says(launch):
     assert guarded[0] > unguarded[0]  # by how much depends on the machine
     assert guarded[2] > unguarded[2] == 0
     assert re.search(r'late_replies_total\{code="200".*GET /slow"', counts)
+    assert f"status page, which says what is failing and why: http://127.0.0.1:{demo.admin_port}/" in "".join(
+        demo.text
+    )
+    failing = [
+        route for group in demo.admin("/overview").json["failing"]["upstreams"] for route in group["routes"]
+    ]
+    troubles = {route["key"]: route["troubles"][0] for route in failing if route["direction"] == "inbound"}
+    assert troubles["GET /slow"]["cause"] == "response_timeout"
+    assert troubles["GET /chain/stuck"]["culprit"].startswith("inventory GET /chain/stuck: response_timeout")
     demo.process.send_signal(signal.SIGINT)
     assert demo.wait() == 0
 

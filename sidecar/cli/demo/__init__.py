@@ -53,6 +53,8 @@ In another terminal, try:
   # What the first sidecar counted.
   curl -s {admin}/metrics | grep -E '^sidecar_(timeouts|late_replies)_total'
 
+Then open its status page, which says what is failing and why: {admin}/
+
 Ctrl-C stops it.
 """
 

@@ -1,4 +1,4 @@
-"""The demo's services. None keeps a deadline: each only copies two headers to the call that it makes."""
+"""The demo's services. None keeps a deadline: each only copies `baggage` to the call that it makes."""
 
 import asyncio
 from contextlib import suppress
@@ -9,7 +9,6 @@ from sidecar.cli.demo import surge
 
 SLOW_S = 1.5
 THINKS_S = 0.2
-COPIED = ("baggage", "X-Request-Id")
 
 
 def _budget(request: web.Request) -> str:
@@ -87,7 +86,7 @@ class Service:
         await asyncio.sleep(THINKS_S)
         said += f", thought for {THINKS_S * 1000:.0f} ms and called {self._dependency}.\n"
         url = f"http://{self._dependency}{request.path}"
-        copied = {name: request.headers[name] for name in COPIED if name in request.headers}
+        copied = {"baggage": request.headers.get("baggage", "")}
         async with self._client.get(url, headers=copied, proxy=self.proxy) as reply:
             if reply.ok:
                 return web.Response(text=said + await reply.text())

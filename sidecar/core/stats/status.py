@@ -1,4 +1,4 @@
-"""The document at the admin port's /status: the page draws it, and `sidecar suggest` reads it."""
+"""The document at the admin port's /status, which `sidecar suggest` reads."""
 
 from datetime import datetime
 

@@ -9,3 +9,13 @@ class Totals:
         self.failed = 0
         self.late = 0  # replies after a timeout
         self.observed = 0  # limits that passed, and cut nothing
+
+    def by_fate(self) -> dict[str, int]:
+        return {
+            "served": self.requests - self.timed_out - self.shed - self.failed,
+            "timed_out": self.timed_out,
+            "shed": self.shed,
+            "failed": self.failed,
+            "late": self.late,
+            "observed": self.observed,
+        }
