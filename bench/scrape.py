@@ -1,4 +1,4 @@
-"""Deadlines of 50 ms on 500 routes, while the sidecar is scraped or reloaded without a pause."""
+"""Deadlines of 50 ms on 500 routes, while the sidecar is scraped, watched or reloaded without a pause."""
 
 import http.client
 import multiprocessing
@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable
 
+from bench.observing import refresh_page
 from bench.processes import OTHER_CORE, Server, free_port, print_table, running
 from bench.proxies import Job, prefix, sidecar
 from bench.upstreams import start_service
@@ -26,7 +27,7 @@ def _reload(proxy: Server) -> None:
     time.sleep(1)
 
 
-def _repeat(chore: Callable[[Server], None], proxy: Server) -> None:
+def _repeat(chore: Callable[[Server], object], proxy: Server) -> None:
     os.sched_setaffinity(0, {OTHER_CORE})
     os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))  # it must not delay the client that keeps time
     while True:
@@ -46,7 +47,13 @@ def run(names: list[str]) -> dict[str, bool]:
     if "sidecar" not in names:
         return {}
     rows, worst_ms = [], 0.0
-    for title, chore in {"Nothing": lambda _: time.sleep(1), "Scrapes": _scrape, "Reloads": _reload}.items():
+    chores = {
+        "Nothing": lambda _: time.sleep(1),
+        "Scrapes": _scrape,
+        "The page": refresh_page,
+        "Reloads": _reload,
+    }
+    for title, chore in chores.items():
         with running(start_service("wedged", free_port())) as service:  # noqa: SIM117
             with running(
                 sidecar(service.port, int(LIMIT_S * 1000), Job(routes=ROUTES, keys="concurrency: none"))
@@ -64,7 +71,7 @@ def run(names: list[str]) -> dict[str, bool]:
                     background.join()
                 if chore is _reload and not proxy.totals()["config_reloads_total:ok"]:
                     raise SystemExit("the config was never reloaded")
-        if chore in (_scrape, _reload):
+        if title != "Nothing":
             worst_ms = max(worst_ms, outcome.percentile(1))
         rows.append([title, *(f"{outcome.percentile(share):.1f}" for share in (0, 0.5, 0.99, 1))])
     print_table(["Meanwhile", "Late, least ms", "p50 ms", "p99 ms", "Most ms"], rows)

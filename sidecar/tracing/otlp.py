@@ -3,6 +3,7 @@
 It fills the official messages directly: the SDK's own spans and encoder take four times as long.
 """
 
+from functools import lru_cache
 from time import monotonic, time_ns
 
 from google.protobuf.message import DecodeError
@@ -10,6 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
 )
+from opentelemetry.proto.trace.v1.trace_pb2 import Span as SpanMessage
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 from opentelemetry.sdk.resources import OTELResourceDetector
 
@@ -20,6 +22,25 @@ SCOPE = "deadline-sidecar"
 
 # OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES
 _STATED_RESOURCE = {name: str(value) for name, value in OTELResourceDetector().detect().attributes.items()}
+# These seldom come twice, or may be long.
+_UNIQUE = {"url.path", "url.full", "http.request.method_original", "sidecar.request_id", "sidecar.culprit"}
+
+
+def _add_attribute(message: SpanMessage, name: str, value: str | int | bool) -> None:
+    holder = message.attributes.add(key=name).value
+    if isinstance(value, str):
+        holder.string_value = value
+    elif isinstance(value, bool):
+        holder.bool_value = value
+    else:
+        holder.int_value = value
+
+
+@lru_cache(maxsize=2048)
+def _encoded_attribute(name: str, value: str | int | bool) -> bytes:
+    """As a span that has nothing else. Protobuf merges such pieces far faster than it sets fields."""
+    _add_attribute(message := SpanMessage(), name, value)
+    return bytes(message.SerializeToString())
 
 
 class Batch:
@@ -49,14 +70,13 @@ class Batch:
             start_time_unix_nano=self._epoch_ns + int(span.began_at * 1e9),
             end_time_unix_nano=self._epoch_ns + int(span.ended_at * 1e9),
         )
-        add = message.attributes.add
+        usual = []
         for name, value in span.attributes.items():
-            if isinstance(value, str):
-                add(key=name).value.string_value = value
-            elif isinstance(value, bool):
-                add(key=name).value.bool_value = value
+            if name in _UNIQUE:
+                _add_attribute(message, name, value)
             else:
-                add(key=name).value.int_value = value
+                usual.append(_encoded_attribute(name, value))
+        message.MergeFromString(b"".join(usual))
         if "error.type" in span.attributes:
             message.status.code = Status.STATUS_CODE_ERROR
 

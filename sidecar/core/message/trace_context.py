@@ -11,6 +11,8 @@ LONGEST_STATE_BYTES: Final = 512  # what the standard asks everyone to carry
 _TRACEPARENT: Final = re.compile(
     rb"(?:00(?=.{53}\Z)|(?!00|ff)[0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(?:-|\Z)"
 )
+_ZERO: Final = 0x30
+_TWO: Final = 0x32
 _SAMPLED: Final = 1
 _KNOWN_FLAGS: Final = 3  # the other says that the trace's id is random
 
@@ -42,4 +44,4 @@ def read_traceparent(values: list[bytes]) -> TraceContext | None:
 
 def is_plainly_unsampled(value: bytes) -> bool:
     """A quick look, which settles most requests. It does not say that the value is valid."""
-    return len(value) == 55 and value.endswith((b"-00", b"-02"))
+    return len(value) == 55 and value[54] in (_ZERO, _TWO)

@@ -58,15 +58,21 @@ class Packed(Gist):
 
 
 class Tally:
+    _last_key = 0
+    _last_bucket: Bucket | None = None
+
     def __init__(self) -> None:
         self.requests = 0
         self.buckets: dict[int, Bucket] = {}  # by the index into FINE_BOUNDS times KINDS, plus the kind
         self.troubles: dict[Trouble, int] = {}
 
     def time(self, key: int, count: int, total_s: float) -> None:
-        bucket = self.buckets.get(key)
-        if bucket is None:
-            bucket = self.buckets[key] = Bucket()
+        bucket = self._last_bucket  # which is usually right again, and spares the CPU's cache a table
+        if bucket is None or key != self._last_key:
+            bucket = self.buckets.get(key)
+            if bucket is None:
+                bucket = self.buckets[key] = Bucket()
+            self._last_key, self._last_bucket = key, bucket
         bucket.count += count
         bucket.total_s += total_s
 
@@ -79,7 +85,8 @@ class Tally:
 
     def pack(self, ended_at: float) -> Packed:
         buckets = [(key, each.count, round(each.total_s * 1e6)) for key, each in self.buckets.items()]
-        return Packed(self.own_gist(), _encode((buckets, list(self.troubles.items()))), ended_at)
+        data = _encode((buckets, list(self.troubles.items())))
+        return Packed(self.own_gist(), bytes(memoryview(data)), ended_at)  # the copy has no spare room
 
     def add(self, packed: Packed) -> None:
         buckets, troubles = _decode(packed.data)
@@ -128,7 +135,7 @@ class Activity(Tally):
             if self._life is not None:
                 self.add(self._life)
             self._life = minute if self._life is None else self.pack(0.0)
-            self.requests, self.buckets, self.troubles = 0, {}, {}
+            self.requests, self.buckets, self.troubles, self._last_bucket = 0, {}, {}, None
         self._ends_at = now + MINUTE_S  # from its own first request, so that routes do not all turn at once
 
     def _recent_minutes(self, now: float) -> list[Packed]:
