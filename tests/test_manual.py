@@ -30,7 +30,7 @@ def keys_of(section):
     for key, value in (schema["$defs"][section] if section else schema)["properties"].items():
         inner = set(re.findall(r"\$defs/(\w+Keys)", str(value))) - set(SECTIONS.values())
         yield from (f"{key}.{nested}" for name in inner for nested in keys_of(name))
-        if not inner or key in ("server_cap", "retry"):  # which may also be one word
+        if not inner or key in ("server_cap", "retry", "tracing"):  # which may also be one word
             yield key
 
 
@@ -49,7 +49,8 @@ def test_every_cause_has_its_entry():
 
 
 def test_every_metric_has_its_entry(start, service, secret):
-    sidecar = start("timeout: 1s\nconcurrency: 1")
+    sidecar = start("timeout: 1s\nconcurrency: 1\noutbound: {listen: 0}")
+    sidecar.call(f"GET {service.url}/", "X-Deadline-Ms: 0").read_message()
     sidecar.ask("GET /", "X-Deadline-Ms: soon")
     caller = Peer.client(sidecar.connect())
     caller.call(fields={"grpc-timeout": "soon"})
@@ -59,7 +60,7 @@ def test_every_metric_has_its_entry(start, service, secret):
     upstream.fields(upstream.read_message().stream, {":status": "200", "grpc-status": "0"}, True)
     sidecar.event("late_reply")
 
-    calls = f"outbound: {{dependencies: {{a: {{upstream: 'https://a', tls: {{{secret.keys}}}}}}}}}"
+    calls = f"outbound: {{listen: 0, dependencies: {{a: {{upstream: 'https://a', tls: {{{secret.keys}}}}}}}}}"
     sidecar.config.write_text(f"upstream: {service.url}\nretry: true\nhedge: 1ms\n{calls}")
     sidecar.event("config_reloaded")
     caller = sidecar.send(request())

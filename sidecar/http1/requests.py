@@ -9,6 +9,7 @@ from sidecar.core.lifecycle.edits import AttemptEdits, HeaderEdits, edit_on_arri
 from sidecar.core.message.paths import is_visible
 from sidecar.core.message.request import RPC_TYPES, Request
 from sidecar.core.message.syntax import TOKEN, BadMessage, other_protocol, remember
+from sidecar.core.message.trace_context import TRACEPARENT, UNSAMPLED
 from sidecar.http1.heads import NOT_HTTP, TOO_MANY_ZEROS, HeadReader
 from sidecar.http1.layout import WholeHead, add_line, remove_plain_lines, splitter
 from sidecar.http1.request_shape import RequestShape, request_shape
@@ -85,10 +86,11 @@ class Http1Request(Request):
 
 
 @lru_cache(maxsize=64)  # many clusters mark the same fields
-def _splitter_for(names: tuple[bytes, ...]) -> Callable[[bytes], list[bytes]]:
+def _splitter_for(names: tuple[bytes, ...], ignores_unsampled: bool) -> Callable[[bytes], list[bytes]]:
     return splitter(
-        names,
+        [name for name in names if not (ignores_unsampled and name == TRACEPARENT)],
         (b"expect", b"te"),
+        *[rb"%s:(?! %s(?![^\r]))" % (TRACEPARENT, UNSAMPLED)] * ignores_unsampled,
         rb"authorization:[ \t]*(?:ntlm|negotiate)",
         rb"content-type:[ \t]*(?:%s)" % b"|".join(map(re.escape, RPC_TYPES)),
     ).split
@@ -97,7 +99,7 @@ def _splitter_for(names: tuple[bytes, ...]) -> Callable[[bytes], list[bytes]]:
 class RequestParser:
     def __init__(self, edits: HeaderEdits) -> None:
         self.edits = edits
-        self._split = _splitter_for(edits.names)
+        self._split = _splitter_for(edits.names, edits.ignores_unsampled)
 
     def parse(self, head: bytes, peer: bytes, identity: bytes = b"") -> Http1Request:
         parts, edits = self._split(head), self.edits

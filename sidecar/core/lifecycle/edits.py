@@ -46,6 +46,8 @@ class HeaderEdits:
         self.linked = cluster.linked
         self.extends_ids = cluster.linked and listed and not inbound
         self.traced = cluster.traced
+        # Otherwise a request that is not sampled differs from one with no trace, which may be given one.
+        self.ignores_unsampled = cluster.traced and inbound and not cluster.registries.sample_share
         self.secure = endpoint.secure
         self.host = (endpoint.authority or "localhost").encode()
         self.replaces_host = listed and not (inbound or upstream.keep_host or endpoint.authority is None)

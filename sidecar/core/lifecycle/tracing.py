@@ -50,7 +50,7 @@ def begin_span(exchange: Exchange) -> None:
         parent.state = state if len(state) <= LONGEST_STATE_BYTES else b""
     elif call is not None:
         parent = call.parents_span
-    elif random() < registries.sample_share:
+    elif registries.sample_share and random() < registries.sample_share:
         parent = TraceContext(new_request_id(), b"")
     if parent is None or not parent.is_sampled:
         return
