@@ -24,7 +24,7 @@ COMPILED = {
     "core/overload": "admission auto_limit place queue route_load",
     "core/retry": "budget hedge_delay",
     "core/routing": "policy table",
-    "core/stats": "activity counts health incident spans totals",
+    "core/stats": "activity counts health incident spans totals unrouted",
     "downstream": "hold port relay",
     "http1": "attempt bodies caller heads layout pool proxy_form relay replies reply_shape "
     "request_shape requests",

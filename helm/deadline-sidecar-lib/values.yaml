@@ -1,5 +1,8 @@
 # Depend on this chart with `alias: sidecar`, and set these under `sidecar:` in your own values.
 
+# false renders your workloads and their Services as they were without the sidecar.
+enabled: true
+
 # The sidecar's config file, as values. The chart fills in `service`, `upstream` and the ports.
 config: {}
   # routes:

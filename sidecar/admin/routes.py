@@ -54,6 +54,8 @@ def describe_counts(clusters: list[ClusterInfo]) -> Iterator[RouteStatus]:
                 key=route.key or None,
                 timeout_ms=round(policy.timeout_s * 1000, 3),
                 upload_ms=policy.upload_s and round(policy.upload_s * 1000, 3),
+                margin_ms=round(policy.margin_s * 1000, 3),
+                detached_ms=policy.detached_s and round(policy.detached_s * 1000, 3),
                 mode=policy.mode,
                 own_keys=_own_keys(route, cluster.routes.default.policy),
             )

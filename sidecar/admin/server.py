@@ -19,6 +19,7 @@ from sidecar.admin.pieces import Sender, json_pieces
 from sidecar.admin.requests import describe_record, is_local, is_timeout
 from sidecar.admin.routes import describe_counts, describe_policy
 from sidecar.admin.search import LONGEST, Search
+from sidecar.admin.unrouted import describe_unrouted
 from sidecar.config.settings import Settings
 from sidecar.config.state import ConfigState
 from sidecar.core.failure.reply import as_text
@@ -26,7 +27,7 @@ from sidecar.core.lifecycle.cluster_info import ClusterInfo, Registries
 from sidecar.core.network import Address
 from sidecar.core.stats.counts import FINE_BOUNDS
 from sidecar.core.stats.recent import Record
-from sidecar.core.stats.status import ConfigStatus, Rejection, Status
+from sidecar.core.stats.status import ConfigStatus, Rejection, Status, UnroutedKind
 from sidecar.net.descriptors import MOST_ADMIN_CONNECTIONS
 from sidecar.net.listener import Listener
 from sidecar.net.turns import in_slices
@@ -39,6 +40,10 @@ RECENT_ON_THE_PAGE = 20
 
 def _is_count(text: str) -> bool:
     return text.isdecimal() and len(text) < 10
+
+
+def _only_for_loopback() -> web.Response:
+    return web.json_response({"detail": "paths and ids are shown to 127.0.0.1 and ::1 only"}, status=403)
 
 
 class Subject(Protocol):
@@ -73,6 +78,7 @@ class AdminServer:
                 web.get("/readyz", self._readyz),
                 web.get("/metrics", self._metrics),
                 web.get("/routes", self._routes),
+                web.get("/unrouted", self._unrouted),
                 web.get("/requests", self._requests),
                 web.get("/requests/{id:.+}", self._requests),
             ]
@@ -183,11 +189,21 @@ class AdminServer:
             bounds_ms=[round(bound * 1000, 2) for bound in FINE_BOUNDS[:-1]],
         )
 
+    async def _unrouted(self, request: web.Request) -> web.StreamResponse:
+        if not is_local(request):
+            return _only_for_loopback()
+        return await self._sender.send(request, self._unrouted_pieces())
+
+    def _unrouted_pieces(self) -> Iterator[bytes]:
+        kinds: list[UnroutedKind] = []
+        for found in in_slices(describe_unrouted(self._subject.registries.unrouted, self._subject.settings)):
+            kinds += filter(None, found)
+            yield b""
+        yield from json_pieces({"requests": []}, kinds)
+
     async def _requests(self, request: web.Request) -> web.StreamResponse:
         if not is_local(request):
-            return web.json_response(
-                {"detail": "paths and ids are shown to 127.0.0.1 and ::1 only"}, status=403
-            )
+            return _only_for_loopback()
         wanted, newest = request.match_info.get("id"), request.query.get("timeouts")
         if newest is not None and not _is_count(newest):
             return web.json_response({"detail": "write how many, like ?timeouts=20"}, status=400)

@@ -12,9 +12,10 @@ from sidecar.config.origins import Origin, Traced
 from sidecar.config.settings import OTHER
 from sidecar.core.durations import format_duration, less_margin
 from sidecar.core.lifecycle.cluster_info import ClusterSettings
+from sidecar.core.message.request import Request
 from sidecar.core.routing.keys import Kind, Pattern, parse_key
 from sidecar.core.routing.policy import Policy, StreamMode
-from sidecar.core.routing.table import Route
+from sidecar.core.routing.table import Route, RouteTable
 
 
 class _Side(Struct):
@@ -70,7 +71,9 @@ def remarks_on(config: Traced, configs: Sequence[Traced]) -> list[Remark]:
 def _against_owner(config: Traced, cluster: ClusterSettings, owner: Traced) -> Iterator[Remark]:
     inbound = owner.settings.inbound
     assert inbound is not None
-    for call, reached in _reached(cluster, inbound).items():
+    uncovered = dict.fromkeys(_left_to_the_default(cluster.routes, inbound.routes), False)
+    calls = reached_by_calls(cluster.routes, inbound.routes) | {cluster.routes.default: uncovered}
+    for call, reached in calls.items():
         caller = _Side(config, cluster, call)
         clashes = [
             clash
@@ -84,24 +87,34 @@ def _against_owner(config: Traced, cluster: ClusterSettings, owner: Traced) -> I
             yield _describe(caller, worst, len(others))
 
 
-def _reached(cluster: ClusterSettings, inbound: ClusterSettings) -> dict[Route, dict[Route, bool]]:
+def reached_by_calls(ours: RouteTable, theirs: RouteTable) -> dict[Route, dict[Route, bool]]:
     """For each listed call, the owner's routes that it can reach, and whether each is the same operation."""
     calls, owns = (
-        {parse_key(route.key): route for route in each.routes.routes if route.key}
-        for each in (cluster, inbound)
+        {parse_key(route.key): route for route in each.routes if route.key} for each in (ours, theirs)
     )
     reached: dict[Route, dict[Route, bool]] = {route: {} for route in calls.values()}
     for call, own, path in meetings(list(calls), list(owns)):
         request = sample_request(path, call, own)
-        if cluster.routes.match(request) is calls[call] and inbound.routes.match(request) is owns[own]:
+        if ours.match(request) is calls[call] and theirs.match(request) is owns[own]:
             found = reached[calls[call]]
             found[owns[own]] = found.get(owns[own], False) or _is_same_operation(call, own, path)
     for call, route in calls.items():
         # A call that meets one of the owner's operations is not also judged by those that do not exist.
-        request = sample_request(tuple(map(plainest, call.segments)), call)
-        if not any(reached[route].values()) and cluster.routes.match(request) is route:
-            reached[route][inbound.routes.match(request)] = True
+        if not any(reached[route].values()) and ours.match(request := _plainest_request(call)) is route:
+            reached[route][theirs.match(request)] = True
     return reached
+
+
+def _left_to_the_default(ours: RouteTable, theirs: RouteTable) -> Iterator[Route]:
+    """The owner's routes for which the caller lists nothing."""
+    for own in theirs.routes[:-1]:
+        request = _plainest_request(parse_key(own.key))
+        if ours.match(request) is ours.default and theirs.match(request) is own:
+            yield own
+
+
+def _plainest_request(pattern: Pattern) -> Request:
+    return sample_request(tuple(map(plainest, pattern.segments)), pattern)
 
 
 def _is_same_operation(call: Pattern, own: Pattern, path: Path) -> bool:
@@ -150,12 +163,13 @@ def _clashes(caller: _Side, owner: _Side, same_operation: bool) -> Iterator[_Cla
 def _describe(caller: _Side, clash: _Clash, others: int) -> Remark:
     name, own, margin_s = caller.cluster.name, clash.owner.route, caller.route.policy.margin_s
     wait, limit = format_duration(clash.wait_s), format_duration(clash.limit_s)
-    enough = format_duration(_round_up(clash.limit_s + max(clash.limit_s / 10, 2 * margin_s)))
+    enough = format_duration(enough_around(clash.limit_s, margin_s))
     kind, why = "limit_never_fires", "so that limit can never fire"
     otherwise = f"lower the limit of {name}" if own.key else f"give {name} a route for it, below {wait}"
     fix = f"write `{clash.owner_key}: {enough}` on the call's route, or {otherwise}"
     if not clash.same_operation:
         kind, why = "covers_slower_route", "and this call's route covers that too"
+        why = why if caller.route.key else "and no route of the caller names that"
         fix = f"if that is ever called, list `{own.key}: {enough}` under {name}"
     elif not clash.is_finding:
         kind, why = (
@@ -164,11 +178,12 @@ def _describe(caller: _Side, clash: _Clash, others: int) -> Remark:
         )
     what = {"timeout": "", "upload": "the upload of ", "stream": "the stream of "}[clash.owner_key]
     more = f" (nor can {others} more)" if others and clash.is_finding else ""
+    call = f"{caller.route.key} of" if caller.route.key else "any other call to"
     return Remark(
         level=FINDING if clash.is_finding else ADVICE,
         kind=kind,
         place=caller.origin_of(clash.caller_key).place,
-        message=f"{caller.config.settings.service} waits {wait} for {caller.route.key} of {name}",
+        message=f"{caller.config.settings.service} waits {wait} for {call} {name}",
         other_place=clash.owner.origin_of(clash.owner_key).place,
         other_message=f"{name} allows {what}{own.key or 'a request with no route'} {limit}, {why}{more}",
         fix=fix,
@@ -215,7 +230,12 @@ def _against_parents(config: Traced) -> Iterator[Remark]:
             )
 
 
-def _round_up(seconds: float) -> float:
+def enough_around(inner_s: float, margin_s: float) -> float:
+    """A limit within which the inner one has time to fail first, and to say so."""
+    return round_up(inner_s + max(inner_s / 10, 2 * margin_s))
+
+
+def round_up(seconds: float) -> float:
     """To two digits, and to whole milliseconds."""
     step_ms = max(10 ** (floor(log10(seconds * 1000)) - 1), 1)
     return float(ceil(seconds * 1000 / step_ms - 1e-9) * step_ms / 1000)

@@ -2,22 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from math import ceil
 
 from msgspec import Struct
 
 from sidecar.advice.tail import Durations, least_bucket, likely_bucket, samples_needed
-from sidecar.config.written import CUSTOM_CAP, as_yaml
+from sidecar.config.settings import OTHER
 from sidecar.core.durations import format_duration
-from sidecar.core.lifecycle.cluster_info import INBOUND
+from sidecar.core.lifecycle.cluster_info import OUTBOUND
+from sidecar.core.routing.table import DEFAULT_LABEL
 from sidecar.core.stats.status import RouteStatus, Status, Written
 
 TOLERANCE = 0.1
 FIRM_TAIL = 5  # with fewer samples than this beyond it, a percentile swings from one day to the next
-WIDEST_ALIGNED = 60
 
 MEASURED, TOO_FEW, HIDDEN, SHARED = "measured", "too_few_samples", "tail_hidden", "shared_name"
+COARSE, DISCOVERED = "within_bucket", "discovered"
 
 
 class Wishes(Struct, frozen=True, kw_only=True):
@@ -25,23 +25,83 @@ class Wishes(Struct, frozen=True, kw_only=True):
     headroom: float = 0.5
     least_s: float = 0.01  # below this, one pause of the machine is a timeout
 
+    def __str__(self) -> str:
+        return f"p{self.percentile:g} plus {self.headroom * 100:g}%, late replies too"
+
 
 class Suggestion(Struct, kw_only=True):
     direction: str
     upstream: str
     route: str
     key: str | None
-    verdict: str
+    verdict: str = TOO_FEW
     current_ms: float
     suggested_ms: float | None = None
     percentile_ms: float | None = None
     at_least_ms: float | None = None  # what the limit must be, if there is no suggestion
-    samples: int
-    late: int
-    hidden: int
-    timeout_rate: float
+    samples: int = 0
+    late: int = 0
+    hidden: int = 0
+    timeout_rate: float = 0.0
     comment: str = ""
-    other_keys: dict[str, Written]
+    other_keys: dict[str, Written] = {}
+    margin_ms: float = 0.0
+    detached_ms: float | None = None
+    address: str | None = None  # of a dependency that is only proposed
+    is_pinned: bool = False  # the file takes its limit from a variable
+
+    @property
+    def limit_ms(self) -> float:
+        return self.suggested_ms or self.current_ms
+
+    @property
+    def is_default(self) -> bool:
+        return self.key is None and self.route == DEFAULT_LABEL
+
+    def keep(self, why: str) -> None:
+        if self.suggested_ms:
+            self.comment = f"kept: {why}; {as_duration(self.suggested_ms)} would do: {self.comment}"
+        self.suggested_ms = None
+
+
+class Proposal(Struct, kw_only=True):
+    """For one service."""
+
+    service: str
+    pods: int
+    percentile: float
+    notes: list[str]
+    routes: list[Suggestion]
+
+
+def by_upstream(suggestions: Sequence[Suggestion]) -> dict[tuple[str, str], list[Suggestion]]:
+    """By direction and upstream, with the service's own routes first."""
+    groups: dict[tuple[str, str], list[Suggestion]] = {}
+    for each in sorted(suggestions, key=lambda each: each.direction == OUTBOUND):
+        groups.setdefault((each.direction, each.upstream), []).append(each)
+    return groups
+
+
+def notes_on_uncalled(routes: Sequence[Suggestion], called: set[str]) -> Iterator[str]:
+    for name in dict.fromkeys(each.upstream for each in routes if each.direction == OUTBOUND):
+        if name != OTHER and name not in called:
+            yield (
+                f"{name} has had no calls. If the service does call it, the calls bypass the sidecar: "
+                "its URL may be https://, or its client may ignore http_proxy."
+            )
+
+
+def propose(pods: Sequence[Status], wishes: Wishes) -> Proposal:
+    """The pods are those of one service."""
+    name, routes, since = pods[0].service, suggest(pods, wishes), min(pod.started for pod in pods)
+    notes = [f"{name}: {wishes}, from {counted(len(pods), 'pod')} since {since:%Y-%m-%d %H:%M} UTC."]
+    if len({pod.config.digest for pod in pods}) > 1:
+        notes.append("The pods' configs differ. These are the routes of the one that was loaded last.")
+    if any(each.verdict == HIDDEN for each in routes):
+        notes.append("A hidden tail shows with `mode: observe` or a longer `grace`, here and further in.")
+    calls = (route for pod in pods for route in pod.routes if route.direction == OUTBOUND)
+    notes += notes_on_uncalled(routes, {call.upstream for call in calls if call.requests or call.in_flight})
+    return Proposal(service=name, pods=len(pods), percentile=wishes.percentile, notes=notes, routes=routes)
 
 
 def suggest(pods: Sequence[Status], wishes: Wishes) -> list[Suggestion]:
@@ -55,12 +115,12 @@ def suggest(pods: Sequence[Status], wishes: Wishes) -> list[Suggestion]:
     for route in newest.routes:
         limits.setdefault(route.series, set()).add(route.timeout_ms)
     return [
-        _validator(route, measured[route.series], newest.bounds_ms, wishes, len(limits[route.series]) > 1)
+        _suggest_for(route, measured[route.series], newest.bounds_ms, wishes, len(limits[route.series]) > 1)
         for route in newest.routes
     ]
 
 
-def _validator(
+def _suggest_for(
     route: RouteStatus, counts: list[RouteStatus], bounds_ms: list[float], wishes: Wishes, shared: bool
 ) -> Suggestion:
     durations = Durations(Counter(), Counter())
@@ -77,16 +137,16 @@ def _validator(
         upstream=route.upstream,
         route=route.route,
         key=route.key,
-        verdict=TOO_FEW,
         current_ms=route.timeout_ms,
         samples=samples,
         late=sum(sum(each.late.values()) for each in counts),
         hidden=durations.hidden.total(),
         timeout_rate=timeouts / requests,
         other_keys=route.own_keys,
+        margin_ms=route.margin_ms,
+        detached_ms=route.detached_ms,
     )
-    facts = [_count(samples, "sample") + (f" ({result.late:,} late)" if result.late else "")]
-    facts.append(f"{_percent(result.timeout_rate)} timeouts at today's {_duration(route.timeout_ms)}")
+    facts = facts_of(result)
     if not samples:
         result.comment = "kept: too few samples (none)" + (f"; {facts[1]}" if timeouts else "")
         return result
@@ -105,7 +165,7 @@ def _validator(
         fitting_ms = _roundest(low_ms * (1 + wishes.headroom), high_ms * (1 + wishes.headroom))
         result.verdict, result.percentile_ms = MEASURED, _roundest(low_ms, high_ms)
         result.suggested_ms = max(fitting_ms, wishes.least_s * 1000)
-        verdict = f"{name} is {'about' if bucket else 'under'} {_duration(result.percentile_ms)}"
+        verdict = f"{name} is {'about' if bucket else 'under'} {as_duration(result.percentile_ms)}"
         verdict += ", raised to --min" if result.suggested_ms > fitting_ms else ""
         verdict += ", upload included" if route.upload_ms else ""
         verdict += f", allowing for {result.hidden:,} cut short" if result.hidden else ""
@@ -120,9 +180,16 @@ def _validator(
         verdict = f"kept: {', and '.join(reasons) or 'it is slower than can be measured'}"
         if floor_ms:
             result.at_least_ms = round(floor_ms * (1 + wishes.headroom), 3)
-            verdict += f"; lower bound: at least {_duration(result.at_least_ms)}"
+            verdict += f"; lower bound: at least {as_duration(result.at_least_ms)}"
     result.comment = f"{verdict}; {', '.join(facts)}"
     return result
+
+
+def facts_of(result: Suggestion) -> list[str]:
+    return [
+        counted(result.samples, "sample") + (f" ({result.late:,} late)" if result.late else ""),
+        f"{_percent(result.timeout_rate)} timeouts at today's {as_duration(result.current_ms)}",
+    ]
 
 
 def _hiders(hidden: int, counts: list[RouteStatus]) -> str:
@@ -135,7 +202,7 @@ def _hiders(hidden: int, counts: list[RouteStatus]) -> str:
     parts = []
     for kind, most in kinds.items():
         if count := min(most, hidden):
-            parts.append(_count(count, kind) if kind == "inner 504" else f"{count:,} {kind}")
+            parts.append(counted(count, kind) if kind == "inner 504" else f"{count:,} {kind}")
             hidden -= count
     return " and ".join(parts)
 
@@ -148,59 +215,13 @@ def _roundest(low_ms: float, high_ms: float) -> float:
     return next((each for each in candidates if least < each < most), float(f"{middle:.3g}"))
 
 
-def _duration(ms: float) -> str:
+def as_duration(ms: float) -> str:
     return f"{ms / 1000:.12g}s" if ms > 1000 and ms % 1000 else format_duration(ms / 1000)
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _percent(share: float) -> str:
     return f"{ceil(share * 10_000 - 1e-6) / 100:g}%"  # up, so that 0% means none
-
-
-def as_config(suggestions: Sequence[Suggestion]) -> Iterator[str]:
-    """Pasting loses nothing: a route with no suggestion keeps its limit, and each its other keys."""
-    in_outbound = False
-    for (direction, upstream), grouped in groupby(suggestions, lambda each: (each.direction, each.upstream)):
-        *routes, default = cluster = list(grouped)
-        indent = "" if direction == INBOUND else " " * 6
-        if direction == INBOUND or routes:
-            if direction != INBOUND:
-                yield from () if in_outbound else ("outbound:", "  dependencies:")
-                yield f"    {as_yaml(upstream)}:"
-                in_outbound = True
-            yield f"{indent}routes:{'' if routes else ' {}'}"
-            rows = [row for each in sorted(routes, key=_by_path) for row in _rows(each)]
-            width = max((len(text) for text, _ in rows if len(text) <= WIDEST_ALIGNED), default=0)
-            yield from (
-                f"{indent}  {text:{width}}  # {note}" if note else f"{indent}  {text}" for text, note in rows
-            )
-        if default.samples:
-            # Not written as a key, since it also limits operations that have yet to be seen.
-            whose = "requests" if direction == INBOUND else f"calls to {as_yaml(upstream)}"
-            fits = f"`timeout: {_duration(default.suggested_ms)}` would do: " if default.suggested_ms else ""
-            yield f"{indent if len(cluster) > 1 else ''}# For {whose} with no route, {fits}{default.comment}"
-
-
-def _by_path(suggestion: Suggestion) -> tuple[str, str]:
-    key = suggestion.key or ""
-    return key[key.find("/") :], key
-
-
-def _rows(suggestion: Suggestion) -> Iterator[tuple[str, str]]:
-    key, limit = as_yaml(suggestion.key or ""), _duration(suggestion.suggested_ms or suggestion.current_ms)
-    if not suggestion.other_keys:
-        yield f"{key}: {limit}", suggestion.comment
-        return
-    yield f"{key}:", ""
-    yield f"  timeout: {limit}", suggestion.comment
-    for name, value in suggestion.other_keys.items():
-        if (name, value) == ("server_cap", CUSTOM_CAP):  # with no value, the file is refused until it has one
-            yield (
-                f"  {name}:",
-                "copy this from your file: it may hold secrets, so the admin port does not show it",
-            )
-        else:
-            yield f"  {as_yaml(name)}: {as_yaml(value)}", ""

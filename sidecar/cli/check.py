@@ -6,12 +6,13 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from time import time
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from sidecar.advice.manifest import USUAL_KEY, configs_in, is_manifest
 from sidecar.advice.nesting import owners_of, remarks_on
 from sidecar.advice.remark import FINDING, Remark
+from sidecar.advice.tree import text_of
 from sidecar.cli.console import (
     BOLD,
     DIM,
@@ -32,10 +33,14 @@ from sidecar.config.document import compose_all
 from sidecar.config.errors import ConfigError, Mistakes
 from sidecar.config.files import MOST_FILE_BYTES
 from sidecar.config.origins import Traced
+from sidecar.config.plain import plain
 from sidecar.config.settings import NOWHERE
 from sidecar.config.source import Source
 from sidecar.core.durations import format_duration
 from sidecar.core.routing.policy import NO_HEDGE, Policy
+from sidecar.kubernetes.bypass import Surroundings
+from sidecar.kubernetes.manifest import USUAL_KEY, configs_in, is_manifest
+from sidecar.kubernetes.stream import objects_in
 
 
 class _Report(Struct, kw_only=True):
@@ -47,11 +52,19 @@ class _Report(Struct, kw_only=True):
     unchecked: list[str] = []
 
 
+class _Found(NamedTuple):
+    name: str
+    source: Source
+    data: bytes
+    around: Surroundings | None = None
+    pod: tuple[str, str] = ("", "")
+
+
 def execute(arguments: Namespace) -> int:
     loaded: list[tuple[_Report, Traced | None]] = []
     for name in dict.fromkeys(map(name_of, arguments.files)):
         try:
-            loaded += [_load(*source) for source in _sources_in(name, vars(arguments))]
+            loaded += [_load(found) for found in _sources_in(name, vars(arguments))]
         except ConfigError as error:
             loaded.append((_Report(name=name, errors=error.lines), None))
     configs = [config for _, config in loaded if config]
@@ -59,7 +72,7 @@ def execute(arguments: Namespace) -> int:
         if config:
             for remark in remarks_on(config, configs):
                 (report.findings if remark.level == FINDING else report.advice).append(remark)
-            report.unchecked = list(_unchecked(config, configs))
+            report.unchecked += _unchecked(config, configs)
 
     reports = [report for report, _ in loaded]
     errors = [line for report in reports for line in report.errors]
@@ -82,13 +95,15 @@ def execute(arguments: Namespace) -> int:
         show(
             line for report, config in loaded if config for line in _summary(report, config, arguments.quiet)
         )
-        show(line for remark in [*advice, *findings] for line in _remark(remark))  # the worst is read last
+        show(
+            line for remark in [*advice, *findings] for line in describe_remark(remark)
+        )  # the worst is read last
         if errors:
             print("\n".join(errors), file=sys.stderr)
     return EXIT_USAGE if errors else EXIT_FAILURE if findings else 0
 
 
-def _sources_in(name: str, flags: Mapping[str, str | None]) -> list[tuple[str, Source, bytes]]:
+def _sources_in(name: str, flags: Mapping[str, str | None]) -> list[_Found]:
     data = read_input(name)
     documents = compose_all(data, Mistakes(name))
     if name == STDIN and not documents:
@@ -96,12 +111,15 @@ def _sources_in(name: str, flags: Mapping[str, str | None]) -> list[tuple[str, S
     if not is_manifest(documents):
         if len(data) > MOST_FILE_BYTES:
             raise ConfigError([f"{name}: cannot read the file: it is larger than 1 MiB"])
-        return [(name, Source(name, os.environ, flags), data)]
-    sources = []
+        return [_Found(name, Source(name, os.environ, flags), data)]
+    objects = [
+        each for node in documents if _may_surround(node) for each in objects_in(plain(node, Mistakes(name)))
+    ]
+    sources, around = [], Surroundings(name, objects)
     for found in configs_in(documents, os.environ):
         label = f"{name}[{printable(found.name)}]"
         source = Source(label, found.environ, {**flags, **found.flags}, here=False)
-        sources.append((label, source, found.text.encode()))
+        sources.append(_Found(label, source, found.text.encode(), around, found.pod))
     if not sources:
         raise ConfigError(
             [f"{name}: no ConfigMap in this manifest has a sidecar's config, such as `{USUAL_KEY}`"]
@@ -109,12 +127,21 @@ def _sources_in(name: str, flags: Mapping[str, str | None]) -> list[tuple[str, S
     return sources
 
 
-def _load(name: str, source: Source, data: bytes) -> tuple[_Report, Traced | None]:
+def _may_surround(document: object) -> bool:
+    """Definitions are most of some manifests, and say nothing of traffic."""
+    return text_of(document, "kind") != "CustomResourceDefinition"
+
+
+def _load(found: _Found) -> tuple[_Report, Traced | None]:
     try:
-        config = source.trace(data)
+        config = found.source.trace(found.data)
     except ConfigError as error:
-        return _Report(name=name, errors=error.lines), None
-    return _Report(name=name, service=config.settings.service, errors=list(_untimely(config))), config
+        return _Report(name=found.name, errors=error.lines), None
+    report = _Report(name=found.name, service=config.settings.service, errors=list(_untimely(config)))
+    if found.around is not None:
+        report.advice += found.around.remarks_on(config, found.pod)
+        report.unchecked += found.around.unchecked(config, found.pod)
+    return report, config
 
 
 def _untimely(config: Traced) -> Iterator[str]:
@@ -154,7 +181,7 @@ def _summary(report: _Report, config: Traced, quiet: bool) -> Iterator[str]:
             origin = config.origin_of(cluster, route, "timeout") if config.unknown else None
             limit = "?" if origin and not origin.known else format_duration(route.policy.timeout_s)
             yield f"  {limit:>7}  {route.key or 'any other request'}{_aside(route.policy)}"
-    yield from (paint(f"  not checked: {line}", DIM) for line in report.unchecked)
+    yield from (paint(f"  not checked: {printable(line)}", DIM) for line in report.unchecked)
 
 
 def _aside(policy: Policy) -> str:
@@ -169,9 +196,9 @@ def _aside(policy: Policy) -> str:
     return paint(f"  ({text})", DIM) if text else ""
 
 
-def _remark(remark: Remark) -> Iterator[str]:
+def describe_remark(remark: Remark) -> Iterator[str]:
     level = paint(remark.level, RED if remark.level == FINDING else YELLOW)
     yield ""
-    yield f"{paint(remark.place, BOLD)}: {level}: {remark.message}"
-    yield f"  {paint(remark.other_place, BOLD)}: {remark.other_message}"
+    yield f"{paint(remark.place, BOLD)}: {level}: {printable(remark.message)}"
+    yield f"  {paint(remark.other_place, BOLD)}: {printable(remark.other_message)}"
     yield f"  {paint('fix', GREEN)}: {remark.fix}"

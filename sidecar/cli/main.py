@@ -3,6 +3,7 @@
 import argparse
 import gc
 import os
+import re
 import sys
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -49,7 +50,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
             formatter_class=layout,
         )
         for argument in arguments.split():
-            command.add_argument(*argument.split(","), **ARGUMENTS[argument])
+            command.add_argument(*argument.rpartition("=")[2].split(","), **ARGUMENTS[argument])
     return parser, dict(commands.choices)
 
 
@@ -72,7 +73,7 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
         words[1:], argparse.Namespace(command=name)
     )
     for word in unknown:
-        flags = [flag for flag in COMMANDS[name].arguments.replace(",", " ").split() if flag.startswith("--")]
+        flags = [flag for flag in re.split("[ ,=]", COMMANDS[name].arguments) if flag.startswith("--")]
         hint = _did_you_mean(word.partition("=")[0], flags)
         if not word.startswith("-"):
             hint = next(

@@ -14,6 +14,11 @@ def _value(metavar: str, text: str, **more: object) -> dict[str, Any]:
     return {"metavar": metavar, "help": text, **more}
 
 
+def _repeated(metavar: str, text: str, **more: object) -> dict[str, Any]:
+    return _value(metavar, text, action="append", default=[], **more)
+
+
+# A flag that means something else to one command has a name of its own, before `=`.
 ARGUMENTS: dict[str, dict[str, Any]] = {
     "--config": _value("FILE", "the YAML config (default: $SIDECAR_CONFIG)"),
     "--upstream": _value("URL", "the service: http://host:port, https://host:port or unix:/path"),
@@ -25,10 +30,21 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "files": _value("FILE", "a config or a Kubernetes manifest; - is standard input", nargs="+"),
     "method": _value("METHOD", "like GET"),
     "target": _value("PATH_OR_URL", "a path for a request to the service, a URL for a call that it makes"),
-    "-H,--header": _value(
-        "HEADER", "'Name: value', as for curl; may be repeated", action="append", default=[]
-    ),
-    "urls": _value("ADMIN_URL", "a sidecar's admin port; give one for each pod", nargs="+"),
+    "-H,--header": _repeated("HEADER", "'Name: value', as for curl; may be repeated"),
+    "urls": _value("ADMIN_URL", "a sidecar's admin port; give one for each pod", nargs="*"),
+    "--write": _repeated("FILE", "put the limits in this config; give one for each service"),
+    "--discover": {"action": "store_true", "help": "also propose routes and dependencies for what has none"},
+    "--prometheus": _value("URL", "take the counts from this Prometheus, in place of admin ports"),
+    "--since": _value("DURATION", "how far back to read Prometheus (default 7d)"),
+    "--selector": _value("LABELS", """which of its series to read, like 'namespace="shop"'"""),
+    "manifest": _value("FILE", "Kubernetes manifests; - is standard input"),
+    "configs=--config": _repeated("FILE", "a config; later ones lie over earlier ones", dest="configs"),
+    "--values": _repeated("FILE", "how the sidecar sits in the pod, with the library chart's keys"),
+    "--image": _value("IMAGE", "the sidecar's image, in a registry of your own"),
+    "--only": _repeated("NAME", "change only the workload of this name; may be repeated"),
+    "--remove": {"action": "store_true", "help": "undo what inject did"},
+    "--keep-service": {"action": "store_true", "help": "leave the Services as they are, for a second step"},
+    "--kube-version": _value("VERSION", "the cluster's version, if it is below 1.30"),
     "--percentile": _value("P", "the share of requests that the limit is based on (default 99.9)"),
     "--headroom": _value("PERCENT", "how much is added to that (default 50)"),
     "--min": _value("DURATION", "the least limit to propose (default 10ms)"),
@@ -41,7 +57,7 @@ OVERVIEW = """\
 from no limits to the right ones:
   sidecar init --openapi openapi.json --observe > sidecar.yaml
   sidecar run --config sidecar.yaml      # and let traffic pass
-  sidecar suggest 127.0.0.1:8802         # paste its routes into the file
+  sidecar suggest 127.0.0.1:8802 --write sidecar.yaml
   sidecar check sidecar.yaml             # then write mode: enforce
 
 `sidecar COMMAND --help` has examples. The exit status is 0 if all is well,
@@ -75,14 +91,26 @@ sidecar init > sidecar.yaml
 sidecar init --openapi openapi.yaml --observe > sidecar.yaml
 curl -s http://127.0.0.1:8000/openapi.json | sidecar init --openapi -""",
     ),
+    "inject": Command(
+        "add the sidecar to Kubernetes manifests",
+        "manifest configs=--config --values --image --only --remove --keep-service --kube-version",
+        "It prints them with the sidecar, its ConfigMap, and the Services pointed at it.\n"
+        'A workload opts out with the annotation deadline-sidecar/inject: "false".',
+        """
+sidecar inject --image IMAGE --config defaults.yaml --config orders.yaml app.yaml
+kustomize build . | sidecar inject --image IMAGE --keep-service - | kubectl apply -f -
+sidecar inject --remove injected.yaml""",
+    ),
     "suggest": Command(
         "propose limits from measured latency, late replies included",
-        "urls --percentile --headroom --min --json",
-        "It prints a routes: map to paste. Where too little was seen, a route keeps\n"
-        "its limit and the comment says why.",
+        "urls --write --discover --prometheus --since --selector --percentile --headroom --min --json",
+        "It prints a routes: map, or edits a config in place. Where too little was seen,\n"
+        "a route keeps its limit and a comment says why. The limits of several services nest.",
         """
 sidecar suggest 127.0.0.1:8802
-sidecar suggest http://10.0.1.7:8802 http://10.0.2.9:8802
+sidecar suggest 127.0.0.1:8802 --discover --write sidecar.yaml
+sidecar suggest 127.0.0.1:8802 127.0.0.1:9802 --write orders.yaml --write inventory.yaml
+sidecar suggest --prometheus http://127.0.0.1:9090 --since 7d
 sidecar suggest --percentile 99 --headroom 100 127.0.0.1:8802""",
     ),
     "check": Command(

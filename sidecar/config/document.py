@@ -100,3 +100,9 @@ def layers_of(mapping: yaml.MappingNode) -> list[list[Entry]]:
         layers.append(own)
         pending += reversed(merged)
     return layers
+
+
+def value_of(mapping: yaml.Node, key: str) -> yaml.Node:
+    """The key is known to be there."""
+    assert isinstance(mapping, yaml.MappingNode)
+    return next(value for layer in layers_of(mapping) for name, value in layer if name.value == key)

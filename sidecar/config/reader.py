@@ -37,7 +37,7 @@ def _reader_of(kind: inspect.Type) -> Callable[[str], Any] | None:
     return kind.extra["read"] if isinstance(kind, inspect.Metadata) and kind.extra else None
 
 
-def _fold(key: str) -> str:
+def fold(key: str) -> str:
     """`Access-Log` and `accessLog` can only mean `access_log`."""
     return key.lower().replace("_", "").replace("-", "")
 
@@ -131,10 +131,10 @@ class Reader:
         return entries
 
     def _section(self, node: yaml.MappingNode, kind: inspect.StructType, path: KeyPath) -> Any:
-        fields = {_fold(field.encode_name): field for field in kind.fields}
+        fields = {fold(field.encode_name): field for field in kind.fields}
         given = {}
-        for key, line, value in self._entries_of(node, path, _fold):
-            if field := fields.get(_fold(key)):
+        for key, line, value in self._entries_of(node, path, fold):
+            if field := fields.get(fold(key)):
                 self._mistakes.places[*path, field.encode_name] = line
                 given[field.name] = self._read(value, field.type, (*path, field.encode_name))
             elif path or not key.lower().startswith(EXTENSION_PREFIX):

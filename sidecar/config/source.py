@@ -1,12 +1,13 @@
 """Where a config comes from. Lowest first: the defaults, the file, the environment, the flags."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 from hashlib import sha256
 from pathlib import Path
 
 from sidecar.config.certificates import PemFiles
-from sidecar.config.document import compose
+from sidecar.config.document import compose, value_of
 from sidecar.config.errors import ConfigError, Mistakes, UnknownValue
 from sidecar.config.files import read_bounded
 from sidecar.config.origins import Traced
@@ -41,10 +42,11 @@ class Source:
     def parse(self, data: bytes) -> Settings:
         return self.trace(data).settings
 
-    def trace(self, data: bytes) -> Traced:
+    def trace(self, data: bytes, within: Sequence[str] = ()) -> Traced:
+        """`within` are the keys under which the config stands, as in a chart's values."""
         mistakes = Mistakes(self._name)
         reader = Reader(mistakes, self._environ)
-        file = reader.read_file(compose(data, mistakes)) if self.path else File()
+        file = reader.read_file(reduce(value_of, within, compose(data, mistakes))) if self.path else File()
         for key in OVERRIDABLE:
             variable = f"SIDECAR_{key.upper()}"
             try:

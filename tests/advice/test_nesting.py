@@ -15,8 +15,8 @@ def load(name, text):
 
 def pair(calls, owns):
     """The first call is on line 9, and the owner's first route on line 4."""
-    head = "timeout: 9h\noutbound:\n dependencies:\n  stock:\n   upstream: http://stock\n   routes:\n"
-    caller = load("orders", head + "".join(f"    {line}\n" for line in calls))
+    head = "timeout: 9d\noutbound:\n dependencies:\n  stock:\n   upstream: http://stock\n   routes:\n"
+    caller = load("orders", head + "".join(f"    {line}\n" for line in calls) + "   timeout: 1d\n")
     return caller, load("stock", "routes:\n" + "".join(f"  {line}\n" for line in owns))
 
 
@@ -64,6 +64,17 @@ def test_a_call_against_its_owner(calls, owns, expected):
     found = [(remark.kind, remark.place, remark.other_place) for remark in remarks(calls, owns)]
     assert found == [(kind, f"orders.yaml:{one}", f"stock.yaml:{other}") for kind, one, other in expected]
     assert [remark.level == "finding" for remark in remarks(calls, owns)] == [e[0] == NEVER for e in expected]
+
+
+def test_a_dependencys_own_timeout_against_the_routes_that_it_leaves_to_that():
+    owner = load("stock", "routes: {GET /quick: 10ms, GET /slow: 70ms}")
+    calls = "outbound: {dependencies: {stock: {upstream: 'http://stock', timeout: 20ms, routes: {%s}}}}"
+    caller = load("orders", "timeout: 1m\n" + calls % "")
+    [advice] = remarks_on(caller, [caller, owner])
+    assert (advice.level, advice.kind) == ("advice", COVERS)
+    assert "waits 20ms" in advice.message and "GET /slow 70ms" in advice.other_message
+    caller = load("orders", "timeout: 1m\n" + calls % advice.fix.split("`")[1])
+    assert remarks_on(caller, [caller, owner]) == []
 
 
 @pytest.mark.parametrize("limit", ["1ms", "7ms", "100ms", "199ms", "500ms", "2s", "59m", "8h"])

@@ -9,7 +9,8 @@ import pytest
 import yaml
 
 from sidecar.admin.routes import describe_counts
-from sidecar.advice.suggestion import Wishes, as_config, suggest
+from sidecar.advice.printed import as_config
+from sidecar.advice.suggestion import Wishes, suggest
 from sidecar.config.errors import ConfigError
 from sidecar.core.stats.counts import FINE_BOUNDS
 from sidecar.core.stats.status import ConfigStatus, Status

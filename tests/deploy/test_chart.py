@@ -186,3 +186,11 @@ def test_a_secret_may_be_for_calls_alone():
         assert "listen_tls" not in manifest.config
         assert manifest.sidecar["volumeMounts"][-1]["mountPath"] == "/etc/sidecar-tls"
     assert "needs sidecar.tls.secretName" in refusal(sidecar(tls={"requireClientCertificate": True}))
+
+
+def test_the_off_switch():
+    manifest = render(OWN_IMAGE, "--set", "sidecar.enabled=false,sidecar.dashboard.enabled=true")
+    assert sorted(each["kind"] for each in manifest) == ["Deployment", "Service"]
+    assert "initContainers" not in manifest.pod and "lifecycle" not in manifest.service
+    [port] = manifest.service["ports"]
+    assert manifest.one("Service")["spec"]["ports"][0]["targetPort"] == port["name"]

@@ -10,6 +10,7 @@ from tests.deploy.tools import (
     OWN_IMAGE,
     attempt,
     curl,
+    inject,
     outbound,
     render,
     run,
@@ -17,6 +18,7 @@ from tests.deploy.tools import (
     sidecar,
     wait_for,
 )
+from tests.kubernetes.manifests import APP, CALLS, service, stream, workload
 from tests.support.wire import free_port
 
 TOKEN = "only-for-this-test"
@@ -176,3 +178,35 @@ def test_the_restricted_level_is_in_force(cluster):
     pod = render().pod
     del pod["initContainers"][0]["securityContext"]
     assert "violates PodSecurity" in cluster.admit(pod).stderr
+
+
+def test_injected_workloads_are_applied_twice_and_taken_out_again(cluster, tmp_path):
+    secure = render().service["securityContext"] | {
+        "runAsNonRoot": True,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    kinds, pod = (
+        ["Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"],
+        [APP | {"securityContext": secure}],
+    )
+    before = [workload(kind, kind.lower(), containers=pod) for kind in kinds] + [service("deployment")]
+    (tmp_path / "calls.yaml").write_text(CALLS)
+
+    def apply(objects):
+        items = {"apiVersion": "v1", "kind": "List", "items": objects}
+        return cluster.kubectl("apply", "--validate=strict", "--warnings-as-errors", "-f-", given=items)
+
+    injected = inject(stream(*before), "--config", tmp_path / "calls.yaml")
+    assert apply(injected).count(" created") == 11
+    assert cluster.admit(injected.pod).returncode == 0
+    apply(inject(stream(*injected), "--config", tmp_path / "calls.yaml"))
+    assert cluster.get("deployment", "deployment")["metadata"]["generation"] == 1
+
+    names = "deployment/deployment", "service/deployment", "configmap/deployment-sidecar"
+    [live] = inject(cluster.kubectl("get", *names, "--output=yaml"), "--remove")
+    apply(live["items"])
+    assert "initContainers" not in cluster.get("deployment", "deployment")["spec"]["template"]["spec"]
+    assert cluster.get("service", "deployment")["spec"]["ports"][0]["targetPort"] == 3000
+    cluster.kubectl(
+        "delete", "--cascade=background", "-f-", given={"apiVersion": "v1", "kind": "List", "items": injected}
+    )

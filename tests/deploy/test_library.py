@@ -1,50 +1,15 @@
 """helm/deadline-sidecar-lib in a chart that was there before, set up as docs/kubernetes.md says."""
 
-import re
-
 import pytest
 import yaml
 
-from tests.deploy.tools import LIBRARY, ROOT, outbound, refusal, render, run, sidecar, variables_of
+from tests.deploy.tools import from_the_page, outbound, refusal, render, sidecar, variables_of
+from tests.kubernetes.manifests import APP, workload
 from tests.support.process import sidecar_command
 
-PAGE = (ROOT / "docs/kubernetes.md").read_text()
-APP = {"name": "app", "image": "orders:1", "ports": [{"containerPort": 3000}]}
-
-
-def from_the_page(file):
-    return re.search(rf"```yaml\n# {re.escape(file)}\n(.*?)```", PAGE, re.DOTALL)[1]
-
-
-def workload(kind="Deployment", **pod):
-    spec = {"template": {"metadata": {"labels": {"app": "orders"}}, "spec": {"containers": [APP]} | pod}}
-    if kind == "CronJob":
-        spec = {"jobTemplate": {"spec": spec}}
-    return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": "orders"}, "spec": spec}
-
-
-@pytest.fixture(scope="module")
-def chart(tmp_path_factory):
-    """Call it with the text of the user's template."""
-    folder = tmp_path_factory.mktemp("charts") / "orders"
-    (folder / "templates").mkdir(parents=True)
-    dependency = re.sub(r"file://\S+", f"file://{LIBRARY}", from_the_page("Chart.yaml"))
-    (folder / "Chart.yaml").write_text(f"apiVersion: v2\nname: orders\nversion: 1.0.0\n{dependency}")
-    (folder / "values.yaml").write_text(from_the_page("values.yaml"))
-    run("helm", "dependency", "build", "--skip-refresh", folder)
-
-    def chart(*objects):
-        text = "---\n".join(item if isinstance(item, str) else yaml.safe_dump(item) for item in objects)
-        wrapped = re.sub(
-            r"apiVersion.*…[^\n]*\n",
-            lambda _: text,
-            from_the_page("templates/deployment.yaml"),
-            flags=re.DOTALL,
-        )
-        (folder / "templates/deployment.yaml").write_text(wrapped)
-        return folder
-
-    return chart
+SERVICE = "apiVersion: v1\nkind: Service\nmetadata: {name: orders}\n" + from_the_page(
+    "templates/service.yaml"
+)
 
 
 @pytest.mark.parametrize("helm", ["helm", "helm3"])
@@ -61,10 +26,7 @@ def test_it_adds_the_sidecar_and_leaves_the_rest(chart, helm):
         securityContext={"runAsUser": 1_000_660_000},
         terminationGracePeriodSeconds=60,
     )
-    service = "apiVersion: v1\nkind: Service\nmetadata: {name: orders}\n" + from_the_page(
-        "templates/service.yaml"
-    )
-    manifest = render(chart=chart(before, service), helm=helm)
+    manifest = render(chart=chart(before, SERVICE), helm=helm)
     assert manifest.config["upstream"] == "http://127.0.0.1:3000"
     assert (
         manifest.config["routes"]
@@ -138,3 +100,17 @@ def test_a_template_with_no_workload_is_not_passed_in_silence(chart):
 
 def test_a_template_that_is_switched_off_stays_empty(chart):
     assert render(chart=chart("# nothing\n")) == []
+
+
+@pytest.mark.parametrize("helm", ["helm", "helm3"])
+def test_the_off_switch_leaves_the_workload_and_its_service_as_they_were(chart, helm):
+    before = workload(containers=[APP | {"ports": [{"name": "http", "containerPort": 3000}]}])
+    off = sidecar(enabled=False, podMonitor={"enabled": True}, alerts={"enabled": True})
+    manifest = render(off, chart=chart(before, SERVICE), helm=helm)
+    assert len(manifest) == 2 and manifest.one("Deployment") == before
+    assert manifest.one("Service")["spec"]["ports"][0]["targetPort"] == "http"
+
+    folder = chart(workload(), SERVICE)
+    assert "set sidecar.servicePort" in refusal(off, chart=folder, helm=helm)
+    manifest = render(sidecar(enabled=False, servicePort=3000), chart=folder, helm=helm)
+    assert manifest.one("Service")["spec"]["ports"][0]["targetPort"] == 3000

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -12,11 +13,17 @@ import pytest
 import yaml
 
 from tests.interop.clients import program
+from tests.support.process import COMMAND
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "helm/deadline-sidecar"
 LIBRARY = ROOT / "helm/deadline-sidecar-lib"
 OWN_IMAGE = {"image": {"repository": "orders", "tag": "1"}}
+
+
+def from_the_page(file):
+    page = (ROOT / "docs/kubernetes.md").read_text()
+    return re.search(rf"```yaml\n# {re.escape(file)}\n(.*?)```", page, re.DOTALL)[1]
 
 
 def outbound(**inventory):
@@ -123,6 +130,13 @@ def _template(flags, chart, helm):
 def render(values=None, *flags, chart=CHART, helm="helm"):
     text = run(*_template(flags, chart, helm), given=json.dumps(values or {}))
     return Manifest(filter(None, yaml.safe_load_all(text)))
+
+
+def inject(text, *flags):
+    command = [*COMMAND, "inject", *map(str, flags), "-"]
+    result = subprocess.run(command, input=text, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return Manifest(filter(None, yaml.safe_load_all(result.stdout)))
 
 
 def refusal(values, *flags, chart=CHART, helm="helm"):

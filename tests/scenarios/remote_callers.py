@@ -10,6 +10,7 @@ from tests.interop.clients import HERE
 from tests.interop.servers import serving
 from tests.support.callers import CALLERS
 from tests.support.frames import Peer
+from tests.support.process import sidecar_command
 from tests.support.upstreams import Upstream
 from tests.support.wire import connect, request
 
@@ -93,3 +94,14 @@ def test_gunicorn_and_flask_treat_a_remote_caller_as_they_do_with_no_sidecar(sta
         direct, through = ask(8000), ask(start("", upstream, **EVERYWHERE).port)
     assert direct == {"view": "public", "scheme": "http", "local": False}
     assert through == direct if family == socket.AF_INET else through["view"] == "public"
+
+
+def test_paths_with_no_route_are_shown_to_loopback_only(protocol, start):
+    upstream = Upstream(protocol)
+    sidecar = start("", upstream.url, **EVERYWHERE)
+    seen_from(protocol, sidecar, upstream, POD, REMOTE)
+    assert sidecar.admin("/unrouted").json["requests"]
+    stranger = sidecar.connect(sidecar.admin_port, POD, REMOTE)
+    assert stranger.send(request("GET /unrouted")).read_message().status == 403
+    result = sidecar_command("suggest", f"{POD}:{sidecar.admin_port}", "--discover")
+    assert (result.returncode, "kubectl port-forward" in result.stderr) == (1, True)

@@ -20,7 +20,10 @@ A third key, "config", stands in for `sidecar.config` in that template alone.
   {{- end }}
   {{- $kinds := list }}
   {{- $injected := false }}
-  {{- range regexSplit `(?m)^---(\s|$)` (include .template .context) -1 }}
+  {{- $text := include .template .context }}
+  {{- $enabled := .context.Values.sidecar.enabled }}
+  {{- if not $enabled }}{{ printf "\n---\n%s\n" $text }}{{ end }}
+  {{- range regexSplit `(?m)^---(\s|$)` $text -1 }}
     {{- $object := fromYaml . }}
     {{- if hasKey $object "Error" }}
       {{- fail (printf "%s is not valid YAML: %s" $call.template $object.Error) }}
@@ -29,13 +32,13 @@ A third key, "config", stands in for `sidecar.config` in that template alone.
     {{- if dig "spec" "containers" list $pod }}
       {{- $injected = true }}
       {{- $values := $call.context.Values.sidecar }}
-      {{- include "deadline-sidecar.workload" (dict
+      {{- include (ternary "deadline-sidecar.workload" "deadline-sidecar.noteOwnPort" $enabled) (dict
         "context" $call.context "values" $values "workload" $object "pod" $pod.spec
         "podLabels" (dig "metadata" "labels" dict $pod)
         "config" (deepCopy ($call.config | default $values.config | default dict))) }}
     {{- else if $object }}
       {{- $kinds = append $kinds $object.kind }}
-      {{- include "deadline-sidecar.document" $object }}
+      {{- if $enabled }}{{ include "deadline-sidecar.document" $object }}{{ end }}
     {{- end }}
   {{- end }}
   {{- if and $kinds (not $injected) }}
@@ -49,9 +52,18 @@ The port for your Service to target.
   targetPort: {{ include "deadline-sidecar.port" . }}
 
 It is a number, because before Kubernetes 1.33 a Service cannot find a native sidecar's port by name.
+With `sidecar.enabled: false` it is the service's own: `sidecar.servicePort`, or else the port named `http`.
 */}}
 {{- define "deadline-sidecar.port" }}
-  {{- include "deadline-sidecar.portNumber" (list "listen" (get (.Values.sidecar.config | default dict) "listen") 8800) }}
+  {{- $values := .Values.sidecar }}
+  {{- if $values.enabled }}
+    {{- include "deadline-sidecar.portNumber" (list "listen" (get ($values.config | default dict) "listen") 8800) }}
+  {{- else if $values.servicePort }}
+    {{- int $values.servicePort }}
+  {{- else }}
+    {{- $_ := set $values "_targetsHttp" true }}
+    {{- include "deadline-sidecar.checkOwnPort" $values }}http
+  {{- end }}
 {{- end }}
 
 {{/* The sidecar's image, for a container of your own: {{ include "deadline-sidecar.image" . }} */}}
@@ -85,6 +97,23 @@ It is a number, because before Kubernetes 1.33 a Service cannot find a native si
   {{- end }}
   {{- if and .values.alerts.enabled (not .isJob) }}
     {{- include "deadline-sidecar.alerts" . }}
+  {{- end }}
+{{- end }}
+
+{{/* A Service and its workload are rendered in either order, so each leaves a note in the values. */}}
+{{- define "deadline-sidecar.noteOwnPort" }}
+  {{- include "deadline-sidecar.findService" . }}
+  {{- $names := list }}
+  {{- range .service.ports }}{{ $names = append $names .name }}{{ end }}
+  {{- if and .service.ports (not (has "http" $names)) (not (has .workload.kind (list "Job" "CronJob"))) }}
+    {{- $_ := set .values "_lacksHttp" .workload.metadata.name }}
+  {{- end }}
+  {{- include "deadline-sidecar.checkOwnPort" .values }}
+{{- end }}
+
+{{- define "deadline-sidecar.checkOwnPort" }}
+  {{- if and (hasKey . "_targetsHttp") (hasKey . "_lacksHttp") }}
+    {{- fail (printf "with the sidecar off, the Service needs the port of %s: name it `http`, or set sidecar.servicePort" (get . "_lacksHttp")) }}
   {{- end }}
 {{- end }}
 

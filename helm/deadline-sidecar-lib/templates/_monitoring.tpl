@@ -1,6 +1,6 @@
 {{/* The Grafana dashboard's ConfigMap, if it is enabled: {{ include "deadline-sidecar.dashboard" . }} */}}
 {{- define "deadline-sidecar.dashboard" }}
-{{- if .Values.sidecar.dashboard.enabled }}
+{{- if and .Values.sidecar.enabled .Values.sidecar.dashboard.enabled }}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -35,5 +35,5 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 
 {{- define "deadline-sidecar.app.scheme" }}
   {{- $sidecar := .Values.sidecar }}
-  {{- if or (and $sidecar.tls.secretName $sidecar.tls.listen) ($sidecar.config | default dict).listen_tls }}https{{ else }}http{{ end }}
+  {{- if and $sidecar.enabled (or (and $sidecar.tls.secretName $sidecar.tls.listen) ($sidecar.config | default dict).listen_tls) }}https{{ else }}http{{ end }}
 {{- end }}

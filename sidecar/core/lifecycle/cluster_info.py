@@ -23,6 +23,7 @@ from sidecar.core.stats.health import UpstreamHealth
 from sidecar.core.stats.recent import RecentRequests
 from sidecar.core.stats.spans import SpanQueue
 from sidecar.core.stats.totals import Totals
+from sidecar.core.stats.unrouted import UnroutedSample
 
 INBOUND: Final = "inbound"
 OUTBOUND: Final = "outbound"
@@ -44,6 +45,7 @@ class Registries:
         self.parents = ParentRegistry()
         self.totals = {INBOUND: Totals(), OUTBOUND: Totals()}
         self.spans = SpanQueue()
+        self.unrouted = UnroutedSample()
         self.sample_share = 0.0  # of the requests that are part of no trace, those that begin one
         self.large_replays = Usage()
         self.call_gave_up_at = -inf  # the last call to do so whose parent is not known

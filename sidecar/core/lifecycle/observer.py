@@ -24,6 +24,7 @@ from sidecar.core.message.paths import path_of
 from sidecar.core.message.trace_context import TRACEPARENT, read_traceparent
 from sidecar.core.stats.activity import HIDDEN, LATE
 from sidecar.core.stats.recent import Record
+from sidecar.core.stats.unrouted import is_sign_of_a_route, masked_path
 
 
 def request_ended(exchange: Exchange, kind: int, now: float) -> float:
@@ -35,11 +36,25 @@ def request_ended(exchange: Exchange, kind: int, now: float) -> float:
     exchange.phase = ENDED
     if exchange.grpc_status >= 0:
         counts.grpc_statuses[status, exchange.grpc_status] += 1
+    if not exchange.route.key and now >= exchange.cluster.registries.unrouted.next_at:
+        _sample_unrouted(exchange, now)
     if exchange.span is not None:
         end_span(exchange.span, exchange, now)
     if exchange.cluster.access_log:
         log_event(exchange, "request", now, statuses(status, exchange.grpc_status))
     return duration_s
+
+
+def _sample_unrouted(exchange: Exchange, now: float) -> None:
+    """A host that is not listed is worth knowing of, whatever it answered."""
+    cluster, request = exchange.cluster, exchange.request
+    is_route = is_sign_of_a_route(exchange.status, exchange.grpc_status)
+    path = masked_path(request.method, request.target, request.is_rpc) if is_route else ""
+    if path or not cluster.listed:
+        address = "" if cluster.listed else cluster.address
+        method = request.method.decode() if path or request.method == b"CONNECT" else ""
+        kind = cluster.direction, cluster.upstream_name, address, method, path, request.is_rpc
+        cluster.registries.unrouted.add(kind, now)
 
 
 def count_tail(exchange: Exchange, duration_s: float, seen: bool, now: float) -> None:

@@ -1,4 +1,4 @@
-"""The document at the admin port's /status, which `sidecar suggest` reads."""
+"""The documents at the admin port's /status and /unrouted, which `sidecar suggest` reads."""
 
 from datetime import datetime
 
@@ -17,6 +17,8 @@ class RouteStatus(Struct, kw_only=True, omit_defaults=True, gc=False):
     key: str | None = None
     timeout_ms: float
     upload_ms: float | None = None
+    margin_ms: float = 0.0
+    detached_ms: float | None = None
     mode: str = "enforce"
     own_keys: dict[str, Written] = {}  # beside `timeout`, where it differs from its level
     requests: int = 0  # that have ended
@@ -63,3 +65,17 @@ class Status(Struct, kw_only=True):
     config: ConfigStatus
     bounds_ms: list[float]
     routes: list[RouteStatus] = []  # the last member, so that it can be sent in pieces
+
+
+class UnroutedKind(Struct, kw_only=True, omit_defaults=True, gc=False):
+    direction: str
+    upstream: str
+    address: str = ""  # of a host that is not listed
+    method: str = ""
+    path: str = ""  # with its ids masked. A tunnel has none.
+    is_rpc: bool = False
+    seen: int  # in the sample, so there may have been more
+
+
+class Unrouted(Struct):
+    requests: list[UnroutedKind]

@@ -1,3 +1,4 @@
+{{- if .Values.sidecar.enabled }}
 {{- $name := include "deadline-sidecar.app.name" . }}
 {{- $sidecar := .Values.sidecar }}
 {{- $config := $sidecar.config | default dict }}
@@ -64,3 +65,4 @@ spec:
     - {{ toJson . }}
     {{- end }}
     {{- end }}
+{{- end }}

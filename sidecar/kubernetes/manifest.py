@@ -9,9 +9,9 @@ import yaml
 from msgspec import Struct
 
 from sidecar.advice.tree import dig, fields_of, items_of, text_of
-from sidecar.config.errors import UnknownValue
 from sidecar.config.schema import EXTENSION_PREFIX, File
 from sidecar.config.source import OVERRIDABLE
+from sidecar.config.variables import PodEnvironment
 
 USUAL_KEY = "sidecar.yaml"
 
@@ -25,38 +25,12 @@ _ROUTE = re.compile(r"([A-Z]+ )?/")
 _Name = tuple[str, str]
 
 
-class PodEnvironment(Mapping[str, str]):
-    """A value of None is set from something that the manifest does not show, such as a Secret."""
-
-    def __init__(self, values: Mapping[str, str | None], whole: bool) -> None:
-        """Unless it is `whole`, the pod may have other variables too."""
-        self.values_by_name = values
-        self.whole = whole
-
-    def __getitem__(self, name: str) -> str:
-        value = self.values_by_name[name]
-        if value is None:
-            raise UnknownValue(name)
-        return value
-
-    def __contains__(self, name: object) -> bool:
-        """Asked of a variable that has no default."""
-        if name not in self.values_by_name and not self.whole:
-            raise UnknownValue(name)
-        return name in self.values_by_name
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.values_by_name)
-
-    def __len__(self) -> int:
-        return len(self.values_by_name)
-
-
 class Embedded(Struct):
     name: str
     text: str
     environ: PodEnvironment
     flags: dict[str, str]
+    pod: _Name  # of the workload that loads it
 
 
 class _Container(Struct):
@@ -93,7 +67,7 @@ def configs_in(documents: Sequence[object], environ: Mapping[str, str]) -> Itera
                 for loader in loaders:
                     label = "/".join(filter(None, [namespace, name, key]))
                     label += f" in {loader.workload}" if len(loaders) > 1 else ""
-                    yield Embedded(label, text, loader.environ, loader.flags)
+                    yield Embedded(label, text, loader.environ, loader.flags, (namespace, loader.workload))
 
 
 def _name_of(item: object) -> _Name:

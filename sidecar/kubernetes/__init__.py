@@ -1,0 +1,1 @@
+"""What `inject` and `check` know of Kubernetes manifests."""
