@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench pins chart-schema
+.PHONY: demo test lint bench dist pins chart-schema
 
 demo: .venv/has-product
 	$(BIN)/sidecar demo
@@ -18,6 +18,9 @@ lint: .venv/has-tools
 
 bench:
 	$(PYTHON) -m bench $(ARGS)
+
+dist: .venv/has-dist-tools
+	release/build $(ARGS)
 
 # The image's dependencies. Versions that still fit are kept, unless ARGS=--upgrade.
 PIN = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
@@ -42,4 +45,8 @@ $(BIN)/pip:
 
 .venv/has-tools: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test,lint]'
+	touch $@
+
+.venv/has-dist-tools: | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check 'auditwheel>=6.8' 'build>=1.4' 'cyclonedx-bom>=7'
 	touch $@

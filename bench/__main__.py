@@ -41,6 +41,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "linking": rate.linking,
     "routes": rate.routes,
     "admission": rate.admission,
+    "discovery": rate.discovery,
     "overload": overload.run,
     "retries": retries.run,
     "repeats": rate.repeats,

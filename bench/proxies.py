@@ -45,6 +45,7 @@ class Job:
     http2: bool = False  # with prior knowledge, on both sides
     # For the sidecar alone.
     keys: str = ""  # for the top of its config
+    catch_all: bool = False  # a last route takes every request
     links: bool = False  # `outbound` is configured beside the inbound side
     service: int = 0  # with `calls`, the port of the service whose requests are their parents
 
@@ -62,7 +63,7 @@ def _sidecar_lane(upstream: int, limit_ms: int, job: Job) -> str:
         lines.append(f"tls: {{ca_file: {json.dumps(str(job.authority))}, server_name: {DEPENDENCY}}}")
         lines.append("keepalive: 1m")  # like the peers, or each turn would begin with handshakes
     lines += ["routes:", *(f"  {prefix(route)}{{id}}: {limit_ms}ms" for route in range(job.routes))]
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines + [f"  /*: {limit_ms}ms"] * job.catch_all) + "\n"
 
 
 def sidecar_config(upstream: int, limit_ms: int, routes: int = ROUTES) -> str:

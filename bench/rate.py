@@ -14,7 +14,7 @@ LEAST_RATIO_TO_ENVOY = 3
 MOST_RESIDENT_BYTES = 50_000_000
 FEW_ROUTES, MANY_ROUTES = 10, 5000
 MOST_LOST_TO_ROUTES, MOST_LOST_TO_LINKS = 0.10, 0.15
-MOST_LOST_TO_AUTO = 0.03
+MOST_LOST_TO_AUTO = MOST_LOST_TO_DISCOVERY = 0.03
 
 
 def headline(names: list[str]) -> dict[str, bool]:
@@ -93,6 +93,16 @@ def linking(names: list[str]) -> dict[str, bool]:
         return {}
     target = f"linking: inbound loses {loss:.1%} with `outbound`, of at most {MOST_LOST_TO_LINKS:.0%}"
     return {target: loss <= MOST_LOST_TO_LINKS}
+
+
+def discovery(names: list[str]) -> dict[str, bool]:
+    """It cannot be turned off, but it skips a request that has a route."""
+    if "sidecar" not in names:
+        return {}
+    sides = {Job("-routed", routes=0, catch_all=True): Wrk(), Job("-unrouted", routes=0): Wrk()}
+    loss = _loss(["sidecar"], ["One route, `/*`", "No route"], sides, 15)["sidecar"]
+    target = f"discovery: it loses {loss:.1%}, of at most {MOST_LOST_TO_DISCOVERY:.0%}"
+    return {target: loss <= MOST_LOST_TO_DISCOVERY}
 
 
 def admission(names: list[str]) -> dict[str, bool]:

@@ -22,7 +22,7 @@ def program(name: str) -> str:
         return str((VENV if name == "sidecar" else UNCOMPILED_VENV) / "bin" / "sidecar")
     path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
     return path or sys.exit(
-        f"{name} is missing: apt-get install nginx-light haproxy wrk nghttp2-client nghttp2-server openssl"
+        f"{name} is missing: apt-get install nginx-light haproxy wrk nghttp2-client nghttp2-server openssl prometheus"
     )
 
 
