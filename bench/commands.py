@@ -12,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from textwrap import indent
 
-from bench.processes import PROXY_CORE, START_WITHIN_S, Server, free_port, print_table, running
+from bench.processes import START_WITHIN_S, free_port, print_table, running
 from bench.setup import WORK, program
 from bench.upstreams import web_server
 
@@ -172,18 +172,22 @@ def _prometheus(port: int, admin_port: int) -> Iterator[None]:
     (WORK / "prometheus.yaml").write_text(
         json.dumps({"global": {"scrape_interval": "5s"}, "scrape_configs": [job]})
     )
-    with tempfile.TemporaryDirectory() as data:
-        flags = f"--config.file={WORK}/prometheus.yaml", f"--storage.tsdb.path={data}"
-        with running(
-            Server(
-                "prometheus",
-                [program("prometheus"), *flags, f"--web.listen-address=127.0.0.1:{port}"],
-                port,
-                PROXY_CORE,
-            )
-        ):
+    command = [
+        program("prometheus"),
+        "--config.file=prometheus.yaml",
+        f"--web.listen-address=127.0.0.1:{port}",
+    ]
+    with (
+        tempfile.TemporaryDirectory() as data,
+        subprocess.Popen(
+            [*command, f"--storage.tsdb.path={data}"], cwd=WORK, stderr=subprocess.DEVNULL
+        ) as process,
+    ):
+        try:
             time.sleep(20)
             yield
+        finally:
+            process.kill()
 
 
 def run(names: list[str]) -> dict[str, bool]:

@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "bench" / ".work"
 VENV = WORK / f"venv-{sys.version_info.major}.{sys.version_info.minor}"
 UNCOMPILED_VENV = VENV.with_name(f"{VENV.name}-uncompiled")
+PACKAGES = "nginx-light haproxy wrk nghttp2-client nghttp2-server openssl prometheus"
 
 
 def program(name: str) -> str:
@@ -21,9 +22,7 @@ def program(name: str) -> str:
     if name in ("sidecar", "uncompiled"):
         return str((VENV if name == "sidecar" else UNCOMPILED_VENV) / "bin" / "sidecar")
     path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
-    return path or sys.exit(
-        f"{name} is missing: apt-get install nginx-light haproxy wrk nghttp2-client nghttp2-server openssl prometheus"
-    )
+    return path or sys.exit(f"{name} is missing: apt-get install {PACKAGES}")
 
 
 def install(names: Collection[str] = ("sidecar", "uncompiled", "envoy")) -> None:

@@ -64,9 +64,9 @@ def queries(since_s: float, selector: str) -> dict[str, str]:
         join = f"* ignoring({', '.join((*_SERIES, *more))}) group_left({_SERVICE}) {owners}"
         return f"{how} by({', '.join((*_SERIES, *more))}) (({expression}) {join})"
 
-    def total(name: str, *more: str) -> str:
+    def total(name: str, *more: str, among: str = "") -> str:
         """increase() alone would lose all that a pod had counted by its first scrape."""
-        counter = series(f"sidecar_{name}")
+        counter = series(f"sidecar_{name}", among)
         last, span = f"last_over_time({counter}[{window}])", f"{counter}[{window}]"
         grown = f"(increase({span}) and resets({span}) > 0) or ({last} - {counter} offset {window}) or {last}"
         return f"{by_route('sum', grown, *more)} > 0"
@@ -76,7 +76,9 @@ def queries(since_s: float, selector: str) -> dict[str, str]:
         "limit": by_route("max", series(_LIMIT)),
         "longest_limit": by_route("max", f"max_over_time({series(_LIMIT)}[{window}])"),
         "shortest_limit": by_route("min", f"min_over_time({series(_LIMIT)}[{window}])"),
-        "durations": total("request_duration_seconds_bucket", "le"),
+        # Most of the series are these, and Prometheus gives each query only one core.
+        "durations:short": total("request_duration_seconds_bucket", "le", among='le=~"0.*"'),
+        "durations:long": total("request_duration_seconds_bucket", "le", among='le!~"0.*"'),
         "lateness": total("late_reply_seconds_bucket", "le"),
         "timeouts": total("timeouts_total", "cause", "source", "mode"),
         "inner_timeouts": total("inner_timeouts_total"),
@@ -214,7 +216,7 @@ def suggest_from(answers: Mapping[str, list[Sample]], since_s: float, wishes: Wi
             series = tuple([sample.metric.get(label, "") for label in _SERIES])
             routes = services.setdefault(series[0], {})
             history = routes.get(series) or routes.setdefault(series, _History())
-            history.samples.setdefault(name, []).append(sample)
+            history.samples.setdefault(name.partition(":")[0], []).append(sample)
     pods = {each.metric.get(_SERVICE, ""): round(each.value[1]) for each in answers["pods"]}
     proposals = []
     for service, histories in sorted(services.items()):
