@@ -13,6 +13,7 @@ from typing import NamedTuple
 _LINE = re.compile(
     r"""( *)((?:[^#"'\s]|(?<=\S)[#]|"(?:\\.|[^"\\])*"|'[^']*'|["']|[ \t]+(?=[^#\s]))*)(.*)""", re.DOTALL
 )
+_LINE_END = re.compile(r"\r\n?|\n")
 _MARKER = re.compile(r"---$|\.\.\.$|%")
 
 
@@ -58,8 +59,8 @@ def _pairs(old: list[_Line], new: list[_Line]) -> list[tuple[list[_Line], _Line]
 
 
 def with_layout_of(original: str, rewritten: str) -> str:
-    end = "\r\n" if "\r\n" in original else "\n"
-    (old, last_comments), (new, _) = _lines(original.removesuffix(end) + end), _lines(rewritten)
+    end, original = next(iter(_LINE_END.findall(original)), "\n"), _LINE_END.sub("\n", original)
+    (old, last_comments), (new, _) = _lines(original.removesuffix("\n") + "\n"), _lines(rewritten)
     step = next((line.indent for line in old if line.indent and not line.content.startswith("-")), 2)
     result: list[str] = []
     levels: list[tuple[int, int]] = []  # of the lines that are open: the library's indentation, and ours
@@ -73,9 +74,9 @@ def with_layout_of(original: str, rewritten: str) -> str:
             fits = before and before[0].indent >= parent + (not after.content.startswith("- "))
             indent = before[0].indent if fits else parent + step
         levels.append((after.indent, indent))
-        result += _rewritten(before, after.content, indent) if before else [" " * indent, after.content, end]
+        result += _rewritten(before, after.content, indent) if before else [" " * indent, after.content, "\n"]
     text = "".join(result) + last_comments
-    return text if original.endswith("\n") else text.removesuffix(end)
+    return (text if original.endswith("\n") else text.removesuffix("\n")).replace("\n", end)
 
 
 def _rewritten(lines: list[_Line], content: str, indent: int) -> Iterator[str]:

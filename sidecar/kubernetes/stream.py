@@ -43,7 +43,8 @@ class Stream:
     def __init__(self, name: str, data: bytes) -> None:
         mistakes, self._documents = Mistakes(name), list[_Document]()
         try:
-            for text in filter(None, _SEPARATOR.split(data.decode(json.detect_encoding(data)))):
+            whole = re.sub(r"\r(?!\n)", "\n", data.decode(json.detect_encoding(data)))
+            for text in filter(None, _SEPARATOR.split(whole)):
                 content = next((plain(node, mistakes) for node in compose_all(text.encode(), mistakes)), None)
                 self._documents.append(_Document(text, content, _as_text(content)))
         except (ConfigError, UnicodeError):

@@ -203,9 +203,10 @@ CASES = [
         str.encode,
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.rstrip("\n").encode(),
     ],
-    ids=["plain", "windows", "utf-16", "no last line end"],
+    ids=["plain", "windows", "utf-16", "old mac", "no last line end"],
 )
 def test_only_the_limits_change(before, after, limits, new, saved):
     assert edited(saved(before), limits, new) == saved(after)

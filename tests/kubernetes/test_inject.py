@@ -71,9 +71,9 @@ def test_what_it_does_not_touch_keeps_its_meaning(inject):
     assert inject(result.text, "--remove").objects == before
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows(inject, encoding):
-    assert inject(BY_HAND.replace("\n", "\r\n").encode(encoding)).objects == inject(BY_HAND).objects
+@pytest.mark.parametrize(("end", "encoding"), [("\r\n", "utf-8-sig"), ("\r\n", "utf-16"), ("\r", "utf-8")])
+def test_a_file_saved_elsewhere(inject, end, encoding):
+    assert inject(BY_HAND.replace("\n", end).encode(encoding)).objects == inject(BY_HAND).objects
 
 
 @pytest.mark.parametrize("dump", [json.dumps, yaml.safe_dump])
