@@ -27,10 +27,11 @@ COMPILED = {
     "core/stats": "activity counts health incident spans totals unrouted",
     "downstream": "hold port relay",
     "http1": "attempt bodies caller heads layout pool proxy_form relay replies reply_shape "
-    "request_shape requests",
+    "request_shape requests templates",
     "http2": "attempt caller compression connection frames heads pool relay requests stream",
     "listeners": "accept handshake",
-    "net": "addresses alarm footprint memory pending_connect reactor tls transport",
+    "net": "addresses alarm footprint memory pending_connect reactor sockets tls transport",
+    "telemetry": "log",
     "upstream": "attempt cluster cluster_map connector dispatch gate kept_reply pool quota "
     "replay retrier watch",
 }

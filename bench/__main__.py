@@ -41,6 +41,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "linking": rate.linking,
     "routes": rate.routes,
     "admission": rate.admission,
+    "shed": rate.shed,
     "discovery": rate.discovery,
     "overload": overload.run,
     "retries": retries.run,
@@ -57,9 +58,14 @@ BENCHMARKS: dict[str, Benchmark] = {
     "soak": soak.run,
     "commands": commands.run,
 }
-# Unless told otherwise. The two builds differ only in CPU time, and some judge only the sidecar.
-USUAL_PROXIES = [name for name in PROXIES if name != "uncompiled"]
-OWN_PROXIES = {"rate": list(PROXIES), "soak": ["sidecar"], "commands": ["sidecar"]}
+# Unless told otherwise. The builds differ only in CPU time, and some judge only the sidecar.
+USUAL_PROXIES = [name for name in PROXIES if name not in ("uncompiled", "optimised")]
+OWN_PROXIES = {
+    "rate": list(PROXIES),
+    "shed": ["sidecar", "envoy"],
+    "soak": ["sidecar"],
+    "commands": ["sidecar"],
+}
 
 
 def _arguments() -> argparse.Namespace:

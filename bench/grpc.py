@@ -11,7 +11,6 @@ from bench.processes import PROXY_CORE, Server, free_port, pinned, print_table, 
 from bench.proxies import ROUTES, Job, prefix
 from bench.setup import WORK, program
 
-LEAST_RATIO_TO_ENVOY = 0.5
 FOLDER = WORK / "grpc"
 _HEADERS = (
     "content-type: application/grpc",
@@ -28,6 +27,7 @@ class Calls(NamedTuple):
     connections: int
     streams: int  # on each
     reply_bytes: int = 1024
+    target: float = 1  # times Envoy
 
     def __call__(self, proxy: Server, seconds: int) -> Turn:
         targets = FOLDER / "targets"
@@ -64,7 +64,7 @@ class Calls(NamedTuple):
 
 ROWS = {
     "gRPC, 4 connections of 16 calls": Calls(4, 16),
-    "gRPC, 64 connections of 1 call": Calls(64, 1),
+    "gRPC, 64 connections of 1 call": Calls(64, 1, target=2),
     "gRPC, reply of 1 MB": Calls(4, 2, 1 << 20),
 }
 
@@ -93,10 +93,10 @@ def run(names: list[str]) -> dict[str, bool]:
     with running(_upstream()) as upstream, contestants(names, upstream.port, Job(http2=True)) as proxies:
         for title, calls in ROWS.items():
             cost = {name: median(us) for name, us in take_turns(dict.fromkeys(proxies, calls), 3, 1).items()}
-            ratio = plot.note(title, cost, LEAST_RATIO_TO_ENVOY)
+            ratio = plot.note(title, cost, calls.target)
             rows.append([title, *(f"{us:,.1f}" for us in cost.values()), f"{ratio:.2f}" if ratio else ""])
             if ratio:
-                target = f"{title}: {ratio:.2f} times Envoy, of at least {LEAST_RATIO_TO_ENVOY}"
-                verdicts[target] = ratio >= LEAST_RATIO_TO_ENVOY
+                target = f"{title}: {ratio:.2f} times Envoy, of at least {calls.target}"
+                verdicts[target] = ratio >= calls.target
     print_table(["µs of CPU each", *names, "Times Envoy"], rows)
     return verdicts

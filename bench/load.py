@@ -38,6 +38,7 @@ class Wrk:
     baggage: Path | None = None  # a value on each line, to take in turn
     tls: bool = False  # a new connection resumes the session of the last
     sampled_every: int = 1
+    arrangements: int = 1  # of the headers
     refused: bool = False  # no reply is a 200
 
     def report(self, server: Server, seconds: int) -> str:
@@ -45,7 +46,8 @@ class Wrk:
         wrk += ["-s", Path(__file__).with_name("requests.lua")]
         wrk += [f"http{'s' * self.tls}://127.0.0.1:{server.outbound_port or server.port}", "--", self.routes]
         wrk += [f"reply={'read' if self.body_bytes else self.reply}", self.body_bytes]
-        wrk += [f"http://{DEPENDENCY}" * self.calls, self.baggage or "", self.sampled_every, *self.headers]
+        wrk += [f"http://{DEPENDENCY}" * self.calls, self.baggage or "", self.sampled_every]
+        wrk += [self.arrangements, *self.headers]
         said = subprocess.run(pinned(PROXY_CORE, wrk), capture_output=True, text=True, check=True)
         failed = "Socket errors| 0 requests in" + "|Non-2xx" * (not self.refused)
         if said.stderr or re.search(failed, said.stdout):

@@ -43,6 +43,7 @@ class Job:
     authority: Path | None = None  # the upstream speaks TLS, and its certificate is checked against this
     calls: bool = False  # the upstream is a dependency, so there is no X-Forwarded-For
     http2: bool = False  # with prior knowledge, on both sides
+    one_place: bool = False  # at the upstream, and what cannot have it is refused
     # For the sidecar alone.
     keys: str = ""  # for the top of its config
     catch_all: bool = False  # a last route takes every request
@@ -81,7 +82,7 @@ def sidecar_server(name: str, config: str, port: int, build: str = "sidecar") ->
 
 def sidecar(upstream: int, limit_ms: int, job: Job = PLAIN, name: str = "sidecar") -> Server:
     port, outbound_port, lane = free_port(), free_port(), _sidecar_lane(upstream, limit_ms, job)
-    config = f"{job.keys}\n" + "access_log: true\n" * job.access_log
+    config = f"{job.keys}\n" + "access_log: true\n" * job.access_log + "concurrency: 1\n" * job.one_place
     if job.certificate:
         config += "listen_tls: {{cert_file: {0}, key_file: {0}}}\n".format(json.dumps(str(job.certificate)))
     if job.calls or job.links:
@@ -178,6 +179,8 @@ def envoy(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
         cluster["transport_socket"] = envoy_tls(job.authority)
     if job.http2:
         cluster |= ENVOY_HTTP2
+    if job.one_place:
+        cluster["circuit_breakers"] = {"thresholds": [{"max_connections": 1, "max_pending_requests": 1}]}
     routes = [envoy_route(prefix(route), "service", limit_ms) for route in range(job.routes)]
     listener = envoy_listener(port, routes, **manager)
     if job.certificate:
@@ -262,6 +265,7 @@ def haproxy(upstream: int, limit_ms: int, job: Job = PLAIN) -> Server:
 PROXIES = {
     "sidecar": sidecar,
     "uncompiled": partial(sidecar, name="uncompiled"),
+    "optimised": partial(sidecar, name="optimised"),
     "envoy": envoy,
     "nginx": nginx,
     "haproxy": haproxy,

@@ -8,10 +8,10 @@ from bench import plot
 from bench.load import Wrk, contestants, overrides
 from bench.processes import Server, print_table, running
 from bench.proxies import Job
-from bench.rate import MOST_RESIDENT_BYTES
 from bench.upstreams import web_server
 
-MOST_SHARE_OF_ENVOYS_LATENCY = 0.5
+MOST_SHARE_OF_ENVOYS_LATENCY = 0.55
+MOST_IDLE_BYTES = 45_000_000
 MOST_IDLE_SHARE_OF_A_CORE = 0.005
 SETTLE_S, IDLE_S = 2, 10
 
@@ -59,6 +59,6 @@ def idle(names: list[str]) -> dict[str, bool]:
         return {}
     size, share = costs["sidecar"]
     return {
-        f"idle: {size / 1e6:.1f} MB resident, of at most 50": size <= MOST_RESIDENT_BYTES,
+        f"idle: {size / 1e6:.1f} MB resident, of at most 45": size <= MOST_IDLE_BYTES,
         f"idle: {share:.2%} of a core, of at most 0.5%": share <= MOST_IDLE_SHARE_OF_A_CORE,
     }

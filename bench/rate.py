@@ -7,10 +7,11 @@ from statistics import median
 from bench import plot
 from bench.load import Load, Wrk, contestants, take_turns
 from bench.processes import Server, free_port, print_table, running
-from bench.proxies import PLAIN, Job, sidecar
+from bench.proxies import PLAIN, Job, prefix, sidecar
 from bench.upstreams import start_service, web_server
 
-LEAST_RATIO_TO_ENVOY = 3
+LEAST_RATIOS_TO_ENVOY = {"sidecar": 3.7, "optimised": 4.0}
+LEAST_RATIO_WHEN_SHEDDING = 2
 MOST_RESIDENT_BYTES = 50_000_000
 FEW_ROUTES, MANY_ROUTES = 10, 5000
 MOST_LOST_TO_ROUTES, MOST_LOST_TO_LINKS = 0.10, 0.15
@@ -46,11 +47,10 @@ def headline(names: list[str]) -> dict[str, bool]:
         ],
     )
     verdicts = {}
-    if ratio := plot.note("Small GET", cost, LEAST_RATIO_TO_ENVOY):
-        target = (
-            f"rate: {ratio:.2f} times Envoy's requests per CPU-second, of at least {LEAST_RATIO_TO_ENVOY}"
-        )
-        verdicts[target] = ratio >= LEAST_RATIO_TO_ENVOY
+    for title, build in (("Small GET", "sidecar"), ("Small GET, optimised Python", "optimised")):
+        least = LEAST_RATIOS_TO_ENVOY[build]
+        if ratio := plot.note(title, cost, least, ours=build):
+            verdicts[f"rate: {build} has {ratio:.2f} times Envoy's, of at least {least}"] = ratio >= least
     plot.note("Small GET, uncompiled", cost, None, ours="uncompiled")
     if peak := resident.get("sidecar"):
         verdicts[f"rate: a peak of {peak / 1e6:.1f} MB resident, of at most 50"] = peak <= MOST_RESIDENT_BYTES
@@ -106,31 +106,42 @@ def discovery(names: list[str]) -> dict[str, bool]:
 
 
 def admission(names: list[str]) -> dict[str, bool]:
-    """What `auto` costs when it has nothing to do, and what a shed request costs."""
+    """What `auto` costs when it has nothing to do."""
     if "sidecar" not in names:
         return {}
     sides = {Job("-none", keys="concurrency: none"): Wrk(), PLAIN: Wrk()}
     loss = _loss(["sidecar"], ["`concurrency: none`", "`auto`"], sides, 11)["sidecar"]
-    with (
-        running(web_server()) as web,
-        running(start_service("wedged", free_port())) as wedged,
-        running(sidecar(web.port, 5000, Job("-forwarding"))) as forwarding,
-        running(sidecar(wedged.port, 4, Job("-shedding", keys="concurrency: 1"))) as shedding,
-        socket.create_connection(("127.0.0.1", shedding.port)) as holder,
-    ):
-        holder.sendall(b"GET /no-route HTTP/1.1\r\nHost: bench\r\n\r\n")  # it has the one place for 30 s
-        costs = take_turns({forwarding: Wrk(), shedding: Wrk(refused=True)}, 5, 1)
-        totals = shedding.totals()
-    forwarded, shed = (median(rounds) for rounds in costs.values())
-    if totals["failures_total:shed"] < 0.95 * totals["requests_total"]:
-        raise SystemExit(f"only {totals['failures_total:shed']} of {totals['requests_total']} were shed")
-    print(
-        f"\nA request that is forwarded takes {forwarded:.1f} µs, and one that waits and is shed {shed:.1f}."
-    )
     return {
-        f"admission: `auto` loses {loss:.1%}, of at most {MOST_LOST_TO_AUTO:.0%}": loss <= MOST_LOST_TO_AUTO,
-        f"admission: shedding takes {shed:.1f} µs, of less than forwarding's {forwarded:.1f}": shed
-        < forwarded,
+        f"admission: `auto` loses {loss:.1%}, of at most {MOST_LOST_TO_AUTO:.0%}": loss <= MOST_LOST_TO_AUTO
+    }
+
+
+def shed(names: list[str]) -> dict[str, bool]:
+    """The upstream's one place is taken. The sidecar queues a request first, and Envoy refuses at once."""
+    with running(start_service("wedged", free_port())) as wedged, ExitStack() as stack:
+        proxies = []
+        for name in (name for name in names if name not in ("nginx", "haproxy")):
+            limit_ms, path = (600_000, prefix(0)) if name == "envoy" else (4, "/no-route")
+            job = Job(keys="timeout: 10m", one_place=True)
+            proxies += stack.enter_context(contestants([name], wedged.port, job, limit_ms))
+            for _ in range(2):  # the second fills Envoy's queue
+                holder = stack.enter_context(socket.create_connection(("127.0.0.1", proxies[-1].port)))
+                holder.sendall(f"GET {path} HTTP/1.1\r\nHost: bench\r\n\r\n".encode())
+        costs = take_turns(dict.fromkeys(proxies, Wrk(refused=True)), 5, 1)
+        for totals in (proxy.totals() for proxy in proxies if proxy.admin_port):
+            if totals["failures_total:shed"] < 0.95 * totals["requests_total"]:
+                raise SystemExit(
+                    f"only {totals['failures_total:shed']} of {totals['requests_total']} were shed"
+                )
+    cost = {name: median(rounds) for name, rounds in costs.items()}
+    ratio = plot.note("Every request is shed", cost, LEAST_RATIO_WHEN_SHEDDING)
+    row = ["Every request is shed", *(f"{us:.1f}" for us in cost.values()), f"{ratio:.2f}" if ratio else ""]
+    print_table(["µs of CPU each", *cost, "Times Envoy"], [row])
+    if not ratio:
+        return {}
+    return {
+        f"shed: {ratio:.2f} times Envoy, of at least {LEAST_RATIO_WHEN_SHEDDING}": ratio
+        >= LEAST_RATIO_WHEN_SHEDDING
     }
 
 

@@ -1,7 +1,8 @@
 -- For wrk. No two requests have the same path or trace id.
 -- Arguments: the number of routes, the query, the body's size, the origin of an absolute target or "",
--- a file of baggage values to take in turn or "", one in how many traces is sampled, then more header lines.
-local count, routes, sampled_every, template, baggage = 0, 0, 1, "", {}
+-- a file of baggage values to take in turn or "", one in how many traces is sampled,
+-- how many arrangements of the headers to take in turn, then more header lines.
+local count, routes, sampled_every, templates, baggage = 0, 0, 1, {}, {}
 
 function init(args)
   routes, sampled_every = tonumber(args[1]), tonumber(args[6])
@@ -21,9 +22,14 @@ function init(args)
     for value in io.lines(args[5]) do table.insert(baggage, value) end
     table.insert(lines, "baggage: %s")
   end
-  for index = 7, #args do table.insert(lines, args[index]) end
+  for index = 8, #args do table.insert(lines, args[index]) end
   if size > 0 then table.insert(lines, "Content-Length: " .. size) end
-  template = table.concat(lines, "\r\n") .. "\r\n\r\n"
+  math.randomseed(1)
+  for _ = 1, tonumber(args[7]) do
+    table.insert(templates, table.concat(lines, "\r\n") .. "\r\n\r\n")
+    table.insert(lines, math.random(3, 8), table.remove(lines, math.random(3, 8)))
+    table.insert(lines, math.random(3, 8), table.remove(lines, math.random(3, 8)))
+  end
   body = string.rep("b", size)
   count = os.time() % 100000 * 10000
 end
@@ -32,5 +38,6 @@ function request()
   count = count + 1
   local route = count * 37 % routes
   local flag = count % sampled_every == 0 and 1 or 0
+  local template = templates[math.random(#templates)]
   return string.format(template, route % 3, route, count, count, flag, baggage[count % #baggage + 1]) .. body
 end

@@ -180,10 +180,12 @@ _RESUMING = Wrk(tls=True, headers=("Connection: close",))
 SHAPES = {
     "post": Shape("POST of 4 KB", 2, _wrk(body_bytes=4096)),
     "headers": Shape("40 request headers", 2, _wrk(headers=_MORE_HEADERS)),
+    "few-heads": Shape("Headers in 4 arrangements", 2, _wrk(arrangements=4)),
+    "mixed-heads": Shape("Headers in hundreds of arrangements", 2, _wrk(arrangements=1000)),
     "chunked": Shape("Chunked reply of 1 KB", 2, _wrk(reply="chunked")),
     "outbound": Shape("Outbound call, linked", 2, _linked_calls),
     "access-log": Shape("Access log on", 2, _logged),
-    "proxied": Shape("Behind another proxy", None, _wrk(headers=_FROM_A_PROXY)),
+    "proxied": Shape("Behind another proxy", 3.4, _wrk(headers=_FROM_A_PROXY)),
     "connections": Shape("New connection for each request", 1, _wrk(headers=("Connection: close",))),
     "closing": Shape("Upstream closes every time", None, _wrk(reply="closing")),
     "up-1mb": Shape("POST of 1 MB", 1, _wrk(body_bytes=1 << 20, connections=8)),
@@ -203,7 +205,7 @@ SHAPES = {
         "TLS from callers, new each time, P-256", 1, partial(_over_tls, _full_handshakes, P256)
     ),
     "tls-in-rsa": Shape("TLS from callers, new each time, RSA", 1, partial(_over_tls, _full_handshakes, RSA)),
-    "timeouts": Shape("Every request times out", 1, _timeouts),
+    "timeouts": Shape("Every request times out", 1.5, _timeouts),
 }
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from importlib import import_module
 from time import monotonic, time
 from types import FunctionType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from sidecar import __version__
 from sidecar.admin.server import AdminServer
@@ -29,7 +29,7 @@ from sidecar.net.process_memory import ProcessMemory
 from sidecar.net.transport import LARGE_READ_BYTES, Transport
 from sidecar.pki.contexts import client_context, server_context
 from sidecar.telemetry.lag import LoopLag
-from sidecar.telemetry.log import LibraryLogHandler, Log
+from sidecar.telemetry.libraries import LibraryLogHandler
 from sidecar.telemetry.metrics import ProcessFacts, exposition
 
 if TYPE_CHECKING:
@@ -38,6 +38,12 @@ if TYPE_CHECKING:
 DRAIN_POLL_S = 0.02
 EXPIRY_POLL_S = 5.0
 LEAVE_IDLE_S = 2.0  # connections in steady use have been told to close by then
+
+
+class EventLog(Protocol):
+    dropped: int
+
+    def emit(self, event: str, fields: Mapping[str, object]) -> None: ...
 
 
 def _tune_interpreter() -> None:
@@ -89,7 +95,7 @@ def _count_routes(settings: Settings) -> int:
 
 
 class App:
-    def __init__(self, source: Source, log: Log) -> None:
+    def __init__(self, source: Source, log: EventLog) -> None:
         self._reloader = Reloader(source)
         self.settings = settings = self._reloader.first_settings()
         self._admin = settings.admin
@@ -141,7 +147,7 @@ class App:
     async def serve(self, started: Callable[[Mapping[str, object]], None] | None = None) -> None:
         """Until a signal says to stop. `started` is given the fields of that event, addresses included."""
         loop = asyncio.get_running_loop()
-        logging.getLogger().addHandler(LibraryLogHandler(self._log))
+        logging.getLogger().addHandler(LibraryLogHandler(self._log.emit))
         loop.add_signal_handler(signal.SIGTERM, self._stopping.set)
         loop.add_signal_handler(signal.SIGINT, self._interrupt)
         loop.add_signal_handler(signal.SIGHUP, self._reloader.insist)
@@ -150,7 +156,7 @@ class App:
         self._export_spans()
         self._listeners.listen()
         admin = AdminServer(self)
-        admin_address = await admin.start(self._admin)
+        admin_address = admin.start(self._admin)
         _tune_interpreter()
         facts = self._facts(str(admin_address))
         self._log.emit("started", facts)

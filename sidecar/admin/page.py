@@ -4,7 +4,7 @@ from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path
 
-from aiohttp import web
+from aiohttp.web_response import Response
 
 _SCRIPTS = ("nodes", "words", "failing", "history", "latency", "tables", "process", "main")
 
@@ -17,7 +17,7 @@ def _allow(text: str) -> str:
     return f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'"
 
 
-def status_page() -> web.Response:
+def status_page() -> Response:
     """Read each time, in a thread: it is rarely asked for, and should cost no memory until then."""
     html, style = _read("index.html"), _read("style.css")
     script = "\n".join(_read(f"{name}.js") for name in _SCRIPTS)
@@ -28,4 +28,4 @@ def status_page() -> web.Response:
         "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'"
     )
     headers = {"Content-Security-Policy": policy, "Cache-Control": "no-store"}
-    return web.Response(text=html, content_type="text/html", headers=headers)
+    return Response(text=html, content_type="text/html", headers=headers)

@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Iterable, Iterator
 
 import msgspec
-from aiohttp import web
+from aiohttp.web_request import BaseRequest
+from aiohttp.web_response import StreamResponse
 
 from sidecar.net.turns import in_slices, let_traffic_run
 
@@ -24,11 +25,9 @@ class Sender:
         self._turn = asyncio.Lock()  # one piece for each pass of the loop, however many are asking
 
     async def send(
-        self, request: web.Request, pieces: Iterator[bytes], kind: str = "application/json", status: int = 200
-    ) -> web.StreamResponse:
-        response = web.StreamResponse(
-            status=status, headers={"Content-Type": kind, "Cache-Control": "no-store"}
-        )
+        self, request: BaseRequest, pieces: Iterator[bytes], kind: str = "application/json", status: int = 200
+    ) -> StreamResponse:
+        response = StreamResponse(status=status, headers={"Content-Type": kind, "Cache-Control": "no-store"})
         try:
             async with asyncio.timeout(ANSWER_S):
                 await response.prepare(request)

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from time import monotonic
 
-from aiohttp import web
+from aiohttp.web_request import BaseRequest
 from msgspec import structs
 
 from sidecar.core.durations import whole_ms
@@ -18,7 +18,7 @@ def is_timeout(record: Record) -> bool:
     return record.cause in _TIMEOUTS
 
 
-def is_local(request: web.Request) -> bool:
+def is_local(request: BaseRequest) -> bool:
     """Not all of 127/8: a mesh forwards other hosts' traffic from 127.0.0.6."""
     return (request.remote or "").removeprefix("::ffff:") in ("127.0.0.1", "::1")
 

@@ -3,13 +3,16 @@
 import asyncio
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
 from time import monotonic
 from typing import Protocol
 
-from aiohttp import web
+from aiohttp.web_exceptions import HTTPMethodNotAllowed, HTTPNotFound
+from aiohttp.web_request import BaseRequest
+from aiohttp.web_response import Response, StreamResponse, json_response
+from aiohttp.web_server import Server
 
 from sidecar import __version__
 from sidecar.admin.history import History
@@ -42,8 +45,12 @@ def _is_count(text: str) -> bool:
     return text.isdecimal() and len(text) < 10
 
 
-def _only_for_loopback() -> web.Response:
-    return web.json_response({"detail": "paths and ids are shown to 127.0.0.1 and ::1 only"}, status=403)
+def _id_in(request: BaseRequest) -> str | None:
+    return (request.path.startswith("/requests/") and request.path.removeprefix("/requests/")) or None
+
+
+def _only_for_loopback() -> Response:
+    return json_response({"detail": "paths and ids are shown to 127.0.0.1 and ::1 only"}, status=403)
 
 
 class Subject(Protocol):
@@ -68,34 +75,28 @@ class AdminServer:
         self._sender = Sender()
         self.history = History(subject.registries, lambda: subject.clusters)
         self._instance, self._started = os.urandom(8).hex(), datetime.now(UTC)
-        app = web.Application()
-        app.add_routes(
-            [
-                web.get("/", self._page),
-                web.get("/overview", self._overview),
-                web.get("/status", self._status),
-                web.get("/healthz", self._healthz),
-                web.get("/readyz", self._readyz),
-                web.get("/metrics", self._metrics),
-                web.get("/routes", self._routes),
-                web.get("/unrouted", self._unrouted),
-                web.get("/requests", self._requests),
-                web.get("/requests/{id:.+}", self._requests),
-            ]
-        )
-        self._runner = web.AppRunner(
-            app, access_log=None, keepalive_timeout=IDLE_S, handler_cancellation=True
+        self._handlers: dict[str, Callable[[BaseRequest], Awaitable[StreamResponse]]] = {
+            "/": self._page,
+            "/overview": self._overview,
+            "/status": self._status,
+            "/healthz": self._healthz,
+            "/readyz": self._readyz,
+            "/metrics": self._metrics,
+            "/routes": self._routes,
+            "/unrouted": self._unrouted,
+            "/requests": self._requests,
+        }
+        self._server = Server(
+            self._handle, access_log=None, keepalive_timeout=IDLE_S, handler_cancellation=True
         )
 
-    async def start(self, address: Address) -> Address:
-        await self._runner.setup()
+    def start(self, address: Address) -> Address:
         self._listener = Listener(address, self._admit, batch=1)
         return self._listener.address
 
     def _admit(self, sock: socket.socket, _peer: str) -> None:
         """The oldest connection makes way, so that a probe always gets in."""
-        server = self._runner.server
-        assert server is not None
+        server = self._server
         for connection in server.connections[: 1 - MOST_ADMIN_CONNECTIONS]:
             if connection.transport is not None:
                 connection.transport.abort()
@@ -103,23 +104,27 @@ class AdminServer:
         self._adoptions.add(task)
         task.add_done_callback(self._adoptions.discard)
 
-    async def _page(self, _: web.Request) -> web.Response:
+    async def _handle(self, request: BaseRequest) -> StreamResponse:
+        handler = self._handlers.get("/requests" if _id_in(request) else request.path)
+        if handler is None:
+            raise HTTPNotFound
+        if request.method not in ("GET", "HEAD"):
+            raise HTTPMethodNotAllowed(request.method, ("GET", "HEAD"))
+        return await handler(request)
+
+    async def _page(self, _: BaseRequest) -> Response:
         return await asyncio.to_thread(status_page)
 
-    async def _healthz(self, _: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+    async def _healthz(self, _: BaseRequest) -> Response:
+        return Response(text="ok\n")
 
-    async def _readyz(self, _: web.Request) -> web.Response:
-        return (
-            web.Response(text="ready\n")
-            if self._subject.ready
-            else web.Response(status=503, text="draining\n")
-        )
+    async def _readyz(self, _: BaseRequest) -> Response:
+        return Response(text="ready\n") if self._subject.ready else Response(status=503, text="draining\n")
 
-    async def _metrics(self, request: web.Request) -> web.StreamResponse:
+    async def _metrics(self, request: BaseRequest) -> StreamResponse:
         return await self._sender.send(request, self._subject.metrics(), METRICS_TYPE)
 
-    async def _routes(self, request: web.Request) -> web.StreamResponse:
+    async def _routes(self, request: BaseRequest) -> StreamResponse:
         routes = (
             describe_policy(cluster, route)
             for cluster in self._subject.clusters
@@ -127,19 +132,19 @@ class AdminServer:
         )
         return await self._sender.send(request, json_pieces({"routes": []}, routes))
 
-    async def _status(self, request: web.Request) -> web.StreamResponse:
+    async def _status(self, request: BaseRequest) -> StreamResponse:
         pieces = json_pieces(self._describe_process(request), describe_counts(self._subject.clusters))
         return await self._sender.send(request, pieces)
 
-    async def _overview(self, request: web.Request) -> web.StreamResponse:
+    async def _overview(self, request: BaseRequest) -> StreamResponse:
         rows, text = request.query.get("rows", "20"), request.query.get("filter", "")
         if not _is_count(rows) or len(text) > LONGEST:
             detail = f"write a number of rows, and a filter of at most {LONGEST} characters"
-            return web.json_response({"detail": detail}, status=400)
+            return json_response({"detail": detail}, status=400)
         pieces = self._overview_pieces(request, Search(text), min(int(rows), MOST_ROWS))
         return await self._sender.send(request, pieces)
 
-    def _overview_pieces(self, request: web.Request, search: Search, rows: int) -> Iterator[bytes]:
+    def _overview_pieces(self, request: BaseRequest, search: Search, rows: int) -> Iterator[bytes]:
         """An empty piece is a pause."""
         subject, whole_life, now = self._subject, request.query.get("since") == "start", monotonic()
         history, spans = self.history.describe(whole_life, now), subject.registries.spans
@@ -167,7 +172,7 @@ class AdminServer:
         }
         yield from json_pieces(document, overview.rows())
 
-    def _describe_process(self, request: web.Request) -> Status:
+    def _describe_process(self, request: BaseRequest) -> Status:
         subject, state, local = self._subject, self._subject.config_state, is_local(request)
         errors = state.errors if local else None
         return Status(
@@ -189,7 +194,7 @@ class AdminServer:
             bounds_ms=[round(bound * 1000, 2) for bound in FINE_BOUNDS[:-1]],
         )
 
-    async def _unrouted(self, request: web.Request) -> web.StreamResponse:
+    async def _unrouted(self, request: BaseRequest) -> StreamResponse:
         if not is_local(request):
             return _only_for_loopback()
         return await self._sender.send(request, self._unrouted_pieces())
@@ -201,12 +206,12 @@ class AdminServer:
             yield b""
         yield from json_pieces({"requests": []}, kinds)
 
-    async def _requests(self, request: web.Request) -> web.StreamResponse:
+    async def _requests(self, request: BaseRequest) -> StreamResponse:
         if not is_local(request):
             return _only_for_loopback()
-        wanted, newest = request.match_info.get("id"), request.query.get("timeouts")
+        wanted, newest = _id_in(request), request.query.get("timeouts")
         if newest is not None and not _is_count(newest):
-            return web.json_response({"detail": "write how many, like ?timeouts=20"}, status=400)
+            return json_response({"detail": "write how many, like ?timeouts=20"}, status=400)
         records = self._subject.registries.recent.records()
         if wanted is not None:
             wanted = as_text(wanted.encode(errors="surrogateescape"))

@@ -10,17 +10,24 @@ from msgspec.structs import replace
 from ruamel.yaml.error import YAMLError
 
 from sidecar.advice.round_trip import with_changes
-from sidecar.advice.suggestion import DISCOVERED, SHARED, Proposal, Suggestion, as_duration, counted
+from sidecar.advice.suggestion import (
+    DISCOVERED,
+    SHARED,
+    SHARES_ITS_NAME,
+    Proposal,
+    Suggestion,
+    as_duration,
+    counted,
+)
 from sidecar.config.document import compose
 from sidecar.config.errors import ConfigError, Mistakes
 from sidecar.config.files import MOST_FILE_BYTES
-from sidecar.config.layers import overlaid
+from sidecar.config.layers import overlaid, service_of
 from sidecar.config.origins import Traced
-from sidecar.config.plain import Map, at, map_at, plain, text_at
+from sidecar.config.plain import Map, at, map_at, plain
 from sidecar.config.source import Source
 from sidecar.config.variables import PodEnvironment
 from sidecar.core.lifecycle.cluster_info import INBOUND, ClusterSettings
-from sidecar.core.routing.keys import parse_key
 from sidecar.core.routing.table import Route
 
 IN_HELM_VALUES = ("sidecar", "config")
@@ -43,8 +50,7 @@ class ConfigFile:
         self._config = map_at(self._whole, *self._within)
         self._encoding = json.detect_encoding(data)
         self.text = data.decode(self._encoding)
-        stated = text_at(self._config, "service")
-        self.stated_service = "" if "${" in stated else stated
+        self.stated_service = service_of(self._config)
         self.service = self.stated_service or Path(name).stem
         self.traced = self._trace(data)
 
@@ -60,12 +66,12 @@ class ConfigFile:
         routes, clusters = list[Suggestion](), self.traced.settings.clusters
         for cluster in clusters:
             routes += self._routes_of(cluster, proposal.service, known)
-        listed = {(_place_of(each), each.key and parse_key(each.key)) for each in routes}
+        listed = {(_place_of(each), each.pattern) for each in routes}
         places = {_place_of(each) for each in [*routes, *(each for each in known.values() if each.address)]}
         used = {(_place_of(each), name) for each in routes for name in (each.key, each.route)}
         rest = [each for label, each in known.items() if label not in used]
         new = [each for each in rest if each.verdict == DISCOVERED and _place_of(each) in places]
-        routes += [each for each in new if (_place_of(each), each.key and parse_key(each.key)) not in listed]
+        routes += [each for each in new if (_place_of(each), each.pattern) not in listed]
         if absent := sum(not each.is_default for each in rest) - sum(not each.is_default for each in new):
             proposal.notes.append(f"Left out: {counted(absent, 'route')} that {self.name} has no place for.")
         proposal.routes = routes
@@ -94,7 +100,7 @@ class ConfigFile:
                 own.keep("its limit comes from a variable")
             elif len(limits[route.label]) > 1:
                 own.verdict = SHARED
-                own.keep("it shares its name, and so its counts, with a route of another limit")
+                own.keep(SHARES_ITS_NAME)
             yield own
 
     def _changes(self, proposal: Proposal) -> Map:

@@ -6,14 +6,16 @@ The sidecar has masked what looks like an id. Here a segment also counts as one 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
-from sidecar.advice.suggestion import DISCOVERED, Proposal, Suggestion, counted
+from sidecar.advice.fleet import Routes
+from sidecar.advice.nesting import reached_by_calls
+from sidecar.advice.suggestion import DISCOVERED, Proposal, Suggestion, by_upstream, counted
 from sidecar.config.settings import OTHER
-from sidecar.config.values import LONGEST_NAME
+from sidecar.config.values import LONGEST_NAME, read_endpoint
 from sidecar.core.lifecycle.cluster_info import OUTBOUND
-from sidecar.core.routing.keys import parse_key
 from sidecar.core.stats.status import UnroutedKind
 from sidecar.core.stats.unrouted import ID
 
@@ -74,6 +76,18 @@ def _routes(default: Suggestion, kinds: Sequence[UnroutedKind]) -> Iterator[Sugg
         )
 
 
+def _without_harm(new: list[Suggestion], listed: list[Suggestion], notes: list[str]) -> Iterator[Suggestion]:
+    """A route must not take requests from one that is listed, as `GET /report` would from `/report?full`."""
+    patterns = {each.pattern for each in listed}
+    new = [each for each in new if each.pattern not in patterns]
+    both, unharmed = Routes([*listed, *new]), {each.key: each for each in new}
+    for route, reached in reached_by_calls(both.table, Routes(listed).table).items() if new else ():
+        if route.key in unharmed and (taken := next((each.key for each in reached if each.key), None)):
+            notes.append(f"{route.key} is not proposed, because it would take requests from {taken}.")
+            del unharmed[route.key]
+    return iter(unharmed.values())
+
+
 def _unmeasured(default: Suggestion) -> Suggestion:
     return Suggestion(
         direction=default.direction,
@@ -91,7 +105,9 @@ def _dependencies(
 ) -> Iterator[Suggestion]:
     by_address: dict[str, list[UnroutedKind]] = {}
     for kind in kinds:
-        by_address.setdefault(kind.address.partition("://")[2], []).append(kind)
+        with suppress(ValueError):  # no config could name it
+            read_endpoint(kind.address)
+            by_address.setdefault(kind.address.partition("://")[2], []).append(kind)
     calls = Counter({address: sum(each.seen for each in own) for address, own in by_address.items()})
     if len(calls) > MOST_HOSTS:
         proposal.notes.append(f"Of {len(calls):,} hosts, the {MOST_HOSTS} most called are proposed.")
@@ -125,21 +141,16 @@ def discover(proposal: Proposal, kinds: Sequence[UnroutedKind]) -> None:
     for kind in kinds:
         grouped.setdefault((kind.direction, kind.upstream), []).append(kind)
     found: list[Suggestion] = []
-    for default in (each for each in proposal.routes if each.is_default):
+    for listed in by_upstream(proposal.routes).values():
+        default = next(each for each in listed if each.is_default)
         own = grouped.get((default.direction, default.upstream), [])
         if (default.direction, default.upstream) == (OUTBOUND, OTHER):
             found += _dependencies(proposal, default, own)
         else:
-            found += _routes(_unmeasured(default), own)
-    listed = {(each.direction, each.upstream, _shape(each.key)) for each in proposal.routes}
-    found = [each for each in found if (each.direction, each.upstream, _shape(each.key)) not in listed]
+            found += _without_harm(list(_routes(_unmeasured(default), own)), listed, proposal.notes)
     proposal.routes += found
     proposal.notes.append(
         "New routes keep the limit that their requests have today. Run this again once they have had traffic."
         if found
         else "No request that matched no route was seen."
     )
-
-
-def _shape(key: str | None) -> object:
-    return key and parse_key(key)

@@ -13,7 +13,9 @@ from sidecar.core.routing.table import Route, RouteTable
 MOST_GROWTH = 2
 
 
-class _Routes:
+class Routes:
+    """One upstream's suggestions, as a table that can match requests."""
+
     def __init__(self, suggestions: Sequence[Suggestion]) -> None:
         listed = {
             Route(each.route, Policy(timeout_s=each.limit_ms / 1000), each.key): each
@@ -31,12 +33,12 @@ def _in_force_ms(suggestion: Suggestion) -> float:
     return suggestion.current_ms if suggestion.is_default else suggestion.limit_ms
 
 
-def _calls_of(caller: Proposal, owners: dict[str, _Routes]) -> list[tuple[Suggestion, list[Suggestion]]]:
+def _calls_of(caller: Proposal, owners: dict[str, Routes]) -> list[tuple[Suggestion, list[Suggestion]]]:
     """Each with the routes that answer it."""
     calls = []
     for (direction, name), suggestions in by_upstream(caller.routes).items():
         if direction == OUTBOUND and (owner := owners.get(name.lower())):
-            ours = _Routes(suggestions)
+            ours = Routes(suggestions)
             for call, reached in reached_by_calls(ours.table, owner.table).items():
                 if same := [owner.suggestions[own] for own, is_same in reached.items() if is_same]:
                     calls.append((ours.suggestions[call], same))
@@ -66,7 +68,7 @@ def nest(proposals: Sequence[Proposal]) -> None:
     if len(proposals) < 2:
         return
     inbound = {each.service: by_upstream(each.routes).get((INBOUND, each.service), []) for each in proposals}
-    owners = {name.lower(): _Routes(routes) for name, routes in inbound.items() if routes}
+    owners = {name.lower(): Routes(routes) for name, routes in inbound.items() if routes}
     calls, raises = {each.service: _calls_of(each, owners) for each in proposals}, _Raises()
     for rounds_left in reversed(range(len(proposals))):  # no chain is longer, and a circle must end
         count = raises.count

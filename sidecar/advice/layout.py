@@ -81,7 +81,8 @@ def with_layout_of(original: str, rewritten: str) -> str:
 
 def _rewritten(lines: list[_Line], content: str, indent: int) -> Iterator[str]:
     first, *wrapped = lines
-    if _bare(content) == _bare("".join(line.content for line in lines)):
+    said = "".join(line.content for line in lines)
+    if _bare(content) in (_bare(said), _bare(said + lines[-1].rest)):  # a # may stand in wrapped quotes
         for line in lines:
             yield line.above + " " * (line.indent + indent - first.indent) + line.content + line.rest
         return

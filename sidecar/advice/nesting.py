@@ -62,7 +62,7 @@ def remarks_on(config: Traced, configs: Sequence[Traced]) -> list[Remark]:
         for owner in owners_of(cluster.name, configs):
             remarks += _against_owner(config, cluster, owner)
     remarks += [*_against_parents(config), *remarks_on_hedges(config)]
-    return sorted(remarks, key=lambda remark: (len(remark.place), remark.place))  # by line
+    return sorted(remarks, key=lambda each: (len(each.place), each.place, each.other_place))  # by line
 
 
 # A call against the service that answers it
@@ -80,8 +80,10 @@ def _against_owner(config: Traced, cluster: ClusterSettings, owner: Traced) -> I
             for own, same_operation in reached.items()
             for clash in _clashes(caller, _Side(owner, inbound, own), same_operation)
         ]
-        for key in dict.fromkeys(clash.owner_key for clash in clashes):
-            alike = [clash for clash in clashes if clash.owner_key == key]
+        kinds: dict[tuple[str, bool], list[_Clash]] = {}
+        for clash in clashes:
+            kinds.setdefault((clash.owner_key, clash.same_operation), []).append(clash)
+        for alike in kinds.values():
             worst = max(alike, key=lambda clash: (clash.is_finding, clash.limit_s))
             others = {clash.owner.route for clash in alike if clash.is_finding} - {worst.owner.route}
             yield _describe(caller, worst, len(others))

@@ -181,6 +181,7 @@ def _suggest_for(series: tuple[str, ...], history: _History, wishes: Wishes) -> 
     elif high_ms == inf:
         result.verdict = HIDDEN
         verdict = f"kept: the tail is hidden by {counted(result.hidden, 'request')} with no reply"
+        verdict = verdict if result.hidden else "kept: it is slower than can be measured"
     else:
         most = as_duration(high_ms)
         verdict = (

@@ -84,6 +84,7 @@ def with_changes(text: str, changes: Map) -> str:
     yaml, dumped = YAML(), StringIO()
     yaml.Resolver, yaml.preserve_quotes, yaml.width = _AllText, True, 1 << 30
     yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.emitter.MAX_SIMPLE_KEY_LENGTH = 1000
     root = yaml.load(StringIO(text, newline=None))
     _Editor(root).apply(root, changes, True)
     yaml.dump(root, dumped)

@@ -10,6 +10,7 @@ from sidecar.advice.tail import Durations, least_bucket, likely_bucket, samples_
 from sidecar.config.settings import OTHER
 from sidecar.core.durations import format_duration
 from sidecar.core.lifecycle.cluster_info import OUTBOUND
+from sidecar.core.routing.keys import Pattern, parse_key
 from sidecar.core.routing.table import DEFAULT_LABEL
 from sidecar.core.stats.status import RouteStatus, Status, Written
 
@@ -18,6 +19,7 @@ FIRM_TAIL = 5  # with fewer samples than this beyond it, a percentile swings fro
 
 MEASURED, TOO_FEW, HIDDEN, SHARED = "measured", "too_few_samples", "tail_hidden", "shared_name"
 COARSE, DISCOVERED = "within_bucket", "discovered"
+SHARES_ITS_NAME = "it shares its name, and so its counts, with a route of another limit"
 
 
 class Wishes(Struct, frozen=True, kw_only=True):
@@ -48,7 +50,7 @@ class Suggestion(Struct, kw_only=True):
     margin_ms: float = 0.0
     detached_ms: float | None = None
     address: str | None = None  # of a dependency that is only proposed
-    is_pinned: bool = False  # the file takes its limit from a variable
+    is_pinned: bool = False  # its limit cannot be written, as when it comes from a variable
 
     @property
     def limit_ms(self) -> float:
@@ -57,6 +59,10 @@ class Suggestion(Struct, kw_only=True):
     @property
     def is_default(self) -> bool:
         return self.key is None and self.route == DEFAULT_LABEL
+
+    @property
+    def pattern(self) -> Pattern | None:
+        return parse_key(self.key) if self.key else None
 
     def keep(self, why: str) -> None:
         if self.suggested_ms:
@@ -156,10 +162,7 @@ def _suggest_for(
     bucket = likely_bucket(durations, share) if stuck <= samples * (1 - share) + 1e-9 else None
     floor_ms = [0.0, *bounds_ms][min(least_bucket(durations, share), len(bounds_ms))]
     if shared:
-        result.verdict, verdict = (
-            SHARED,
-            "kept: it shares its name, and so its counts, with a route of another limit",
-        )
+        result.verdict, verdict = SHARED, f"kept: {SHARES_ITS_NAME}"
     elif bucket is not None and bucket < len(bounds_ms):
         low_ms, high_ms = [bounds_ms[0], *bounds_ms][bucket], bounds_ms[bucket]
         fitting_ms = _roundest(low_ms * (1 + wishes.headroom), high_ms * (1 + wishes.headroom))

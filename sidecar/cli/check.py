@@ -39,7 +39,8 @@ from sidecar.config.source import Source
 from sidecar.core.durations import format_duration
 from sidecar.core.routing.policy import NO_HEDGE, Policy
 from sidecar.kubernetes.bypass import Surroundings
-from sidecar.kubernetes.manifest import USUAL_KEY, configs_in, is_manifest
+from sidecar.kubernetes.manifest import configs_in, is_manifest
+from sidecar.kubernetes.objects import CONFIG_KEY
 from sidecar.kubernetes.stream import objects_in
 
 
@@ -116,13 +117,13 @@ def _sources_in(name: str, flags: Mapping[str, str | None]) -> list[_Found]:
         each for node in documents if _may_surround(node) for each in objects_in(plain(node, Mistakes(name)))
     ]
     sources, around = [], Surroundings(name, objects)
-    for found in configs_in(documents, os.environ):
+    for found in configs_in(objects, os.environ):
         label = f"{name}[{printable(found.name)}]"
         source = Source(label, found.environ, {**flags, **found.flags}, here=False)
         sources.append(_Found(label, source, found.text.encode(), around, found.pod))
     if not sources:
         raise ConfigError(
-            [f"{name}: no ConfigMap in this manifest has a sidecar's config, such as `{USUAL_KEY}`"]
+            [f"{name}: no ConfigMap in this manifest has a sidecar's config, such as `{CONFIG_KEY}`"]
         )
     return sources
 

@@ -57,7 +57,8 @@ def _describe(it: Explanation) -> Iterator[str]:
     yield f"{it.direction.capitalize():10}{way} {it.upstream} at {it.address}"
     yield f"Route     {paint(route, BOLD)}  {paint(it.place or 'no route fits', DIM)}"
     yield from (paint(f"          more specific than {key}", DIM) for key in it.outranks)
-    yield f"Limit     {paint(limit, BOLD)}, {_SOURCES.get(it.limit_source, it.limit_source)}"
+    source = "`connect` plus `timeout`" if it.tunnel else _SOURCES.get(it.limit_source, it.limit_source)
+    yield f"Limit     {paint(limit, BOLD)}, {source}"
     yield from (f"          {note}" for note in it.notes)
 
     yield "\nSettings"

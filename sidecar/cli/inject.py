@@ -12,10 +12,9 @@ from sidecar.config.plain import map_at
 from sidecar.config.reader import Reader
 from sidecar.config.variables import PodEnvironment
 from sidecar.kubernetes.injection import Injection, Layer, Options, read_layer
+from sidecar.kubernetes.pod import FIRST_WITH_SLEEP
 from sidecar.kubernetes.stream import Stream
 from sidecar.kubernetes.values import Image
-
-FIRST_WITH_SLEEP = (1, 30)
 
 
 def execute(arguments: Namespace) -> int:
@@ -29,7 +28,7 @@ def execute(arguments: Namespace) -> int:
         image=arguments.image,
         only=arguments.only,
         keep_service=arguments.keep_service,
-        can_sleep=_version(arguments.kube_version) >= FIRST_WITH_SLEEP,
+        version=_version(arguments.kube_version),
     )
     name = name_of(arguments.manifest)
     stream = Stream(name, read_input(name))
@@ -58,10 +57,10 @@ def _read_config(name: str) -> Layer:
 def _read_values(name: str) -> Layer:
     """A chart's values have them under `sidecar`."""
     values = read_layer(name, read_input(name))
-    return name, map_at(values, "sidecar") or values
+    return name, map_at(values, "sidecar") if "sidecar" in values else values
 
 
-def _version(text: str | None) -> tuple[int, ...]:
+def _version(text: str | None) -> tuple[int, int]:
     found = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text or "")
     if text is not None and not found:
         raise CommandError("--kube-version: write a version like 1.29")

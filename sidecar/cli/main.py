@@ -83,11 +83,11 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     return arguments
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main() -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # as a config must be
-    arguments = parse_arguments(list(sys.argv[1:] if argv is None else argv))
+    arguments = parse_arguments(sys.argv[1:])
     if arguments.command in _SERVERS:
         os._exit(_execute(arguments))  # an orderly exit would wait for a thread that is stuck in a lookup
     gc.disable()  # a short life needs none, and on a large file it doubles the time

@@ -24,6 +24,9 @@ def write_back(proposals: list[Proposal], names: Sequence[str], quiet: bool) -> 
     chosen = _proposals_for(files, proposals)
     for file, proposal in zip(files, chosen, strict=True):
         file.adopt(proposal)
+    for unwritten in (each for each in proposals if each.service not in {own.service for own in chosen}):
+        for route in unwritten.routes:
+            route.suggested_ms, route.is_pinned = None, True
     nest(proposals)
     edited = [file.with_limits(proposal) for file, proposal in zip(files, chosen, strict=True)]
     _replace([(old, new) for old, new in zip(files, edited, strict=True) if new.data != old.data])

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from sidecar.config.plain import Map
+from sidecar.config.plain import Map, text_at
 from sidecar.config.reader import fold
 from sidecar.config.schema import EXTENSION_PREFIX, Section
 
@@ -41,3 +41,9 @@ def merge_configs(layers: list[Map]) -> Map:
     for layer in layers:
         merged = overlaid(merged, layer)
     return {key: value for key, value in merged.items() if not key.lower().startswith(EXTENSION_PREFIX)}
+
+
+def service_of(config: Map) -> str:
+    """Empty if it names none, or takes the name from a variable."""
+    name = next((text_at(config, key) for key in config if fold(key) == "service"), "")
+    return "" if "${" in name else name

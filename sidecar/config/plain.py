@@ -75,6 +75,8 @@ def _node(value: object) -> yaml.Node:
         return yaml.MappingNode(f"{_TAG}map", [(_node(key), _node(each)) for key, each in value.items()])
     if isinstance(value, list):
         return yaml.SequenceNode(f"{_TAG}seq", list(map(_node, value)))
+    if not (value is None or isinstance(value, int | float)):  # such as a date
+        return _node(str(value))
     kind = "null" if value is None else type(value).__name__
     return yaml.ScalarNode(_TAG + kind, "null" if value is None else str(value).lower())
 

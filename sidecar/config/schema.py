@@ -1,6 +1,6 @@
 """The config file's keys: the one source for validation and for the JSON Schema.
 
-None means that a key was not given. The defaults are in `core.policy` and `config.settings`.
+None means that a key was not given. The defaults are in `core.routing.policy` and `config.settings`.
 """
 
 from collections.abc import Callable, Container

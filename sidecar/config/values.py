@@ -20,6 +20,7 @@ from sidecar.core.routing.keys import HEADER_NAME
 from sidecar.core.routing.policy import AUTO_HEDGE, NO_HEDGE
 from sidecar.core.routing.server_cap import PLACEHOLDERS, PRESETS
 
+USUAL_PORTS = {"http": 80, "https": 443}
 LONGEST_NAME = 200
 LONGEST_SOCKET_PATH = 107
 MOST_CONCURRENCY = 1_000_000
@@ -245,7 +246,7 @@ def read_endpoint(text: str) -> Endpoint:
         raise ValueError(f"an upstream needs a scheme: write http://{meant}")
     try:
         url = urlsplit(text)
-        port = {"http": 80, "https": 443}[url.scheme] if url.port is None else url.port
+        port = USUAL_PORTS[url.scheme] if url.port is None else url.port
         if url.scheme not in ("http", "https") or not port:
             raise ValueError
         address = Address(read_host(url.hostname or ""), port)
@@ -310,7 +311,7 @@ def read_origin(text: str) -> str:
         host, port = read_host(url.hostname or ""), url.port
     except ValueError:
         raise ValueError(f"{text!r} is not an origin: write one like https://shop.example, or '*'") from None
-    usual_port = {"http": 80, "https": 443}.get(url.scheme)
+    usual_port = USUAL_PORTS.get(url.scheme)
     origin = f"{url.scheme}://{Address(host, port or 0)}"
     origin = origin.rpartition(":")[0] if port in (None, usual_port) else origin
     if "://" not in text or not url.scheme or url.path.strip("/") or url.query or url.fragment or "@" in text:

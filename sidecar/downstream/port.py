@@ -81,7 +81,7 @@ class Port:
 
     def note_tunnel(self, cluster: Cluster) -> None:
         name = cluster.info.upstream_name
-        if cluster.listed and name not in self._tunnelled:
+        if cluster.info.listed and name not in self._tunnelled:
             self._tunnelled.add(name)
             detail = "a tunnel hides its requests: call a port of its own (`listen`) to give them deadlines"
             self.emit("tunnelled", {"upstream": name, "detail": detail})

@@ -17,7 +17,7 @@ from sidecar.downstream.relay import Relay
 from sidecar.http1.bodies import Body
 from sidecar.http1.layout import WholeHead
 from sidecar.http1.pool import ConnectionUser, Http1Connection
-from sidecar.http1.replies import parse_reply
+from sidecar.http1.replies import forwarded, learn_reply, parse_reply
 from sidecar.http1.reply_shape import ReplyShape
 from sidecar.http1.requests import Http1Request
 from sidecar.http1.slow_head import SlowHead
@@ -131,11 +131,18 @@ class Http1Attempt(ConnectionUser):
             self.broke(Break.UNSENT, now)
             return
         self.heard = True
+        templates, traits = self._connection.pool.templates, self._request.shape.traits
         while self.state == SENT:
-            head, data = self._next_head(data, now)
-            if head is None:
-                return
-            shape, head, length = parse_reply(head, self._request.shape.traits)
+            known, parts, rest = templates.recognize(data, self._head_limit, traits)
+            if isinstance(known, ReplyShape) and self._connection.heads.partial is None:
+                data = rest
+                shape, head, length = forwarded(known, parts)
+            else:
+                sent, data = self._next_head(data, now)
+                if sent is None:
+                    return
+                shape, head, length = parse_reply(sent, traits)
+                learn_reply(templates, sent, shape, traits)
             proxy = self._connection.pool.proxy
             if proxy is not None and shape.status == PROXY_AUTHENTICATION_REQUIRED:  # its challenge is for us
                 self.broke(Break.BARRED, now, refusal_text(proxy, shape.status))

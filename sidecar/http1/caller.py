@@ -19,7 +19,7 @@ from sidecar.core.lifecycle.admit import open_exchange
 from sidecar.core.message.syntax import BadMessage
 from sidecar.downstream.port import Peer
 from sidecar.http1.pool import Http1Pool, shared_pool
-from sidecar.http1.proxy_form import is_our_tunnel, resolve, suits_a_proxy
+from sidecar.http1.proxy_form import foresee, is_our_tunnel, resolve, suits_a_proxy
 from sidecar.http1.relay import Http1Relay
 from sidecar.http1.replies import render_failure
 from sidecar.http1.request_shape import PLAIN
@@ -28,6 +28,7 @@ from sidecar.net.alarm import Alarm, soon
 from sidecar.net.memory import OUT_OF_MEMORY, SMALL_BYTES, memory
 from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport
+from sidecar.upstream.cluster import Cluster
 from sidecar.upstream.connector import Connector
 from sidecar.upstream.dispatch import expire_due
 from sidecar.upstream.pool import Pool
@@ -87,14 +88,14 @@ class Http1Caller(Transport):
             return
         head = None
         try:
-            head, data = self._heads.take(data, self.head_limit)
-            if head is None:
-                self._await_rest_of_head(now)
-                return
-            cluster, head = resolve(head, self._peer)
-            if self._parser is None or self._parser.edits is not cluster.edits:
-                self._parser = RequestParser(cluster.edits)
-            request = self._parser.parse(head, self._peer.address, self._peer.identity)
+            cluster, request, data = self._recognize(data)
+            if cluster is None or request is None:
+                head, data = self._heads.take(data, self.head_limit)
+                if head is None:
+                    self._await_rest_of_head(now)
+                    return
+                cluster, head = resolve(head, self._peer)
+                request = self._parser_for(cluster).parse(head, self._peer.address, self._peer.identity)
         except BadMessage as fault:
             if head == HTTP2_BEGINNING:
                 self.flush()
@@ -177,6 +178,20 @@ class Http1Caller(Transport):
             self.reset()
 
     # Requests
+
+    def _recognize(self, data: bytes) -> tuple[Cluster | None, Http1Request | None, bytes]:
+        peer = self._peer
+        cluster, beginning = foresee(data, peer)
+        if cluster is None or self._heads.partial is not None:
+            return None, None, data
+        limit = self.head_limit - (len(data) - len(beginning))
+        request, rest = self._parser_for(cluster).recognize(beginning, limit, peer.address, peer.identity)
+        return cluster, request, data if request is None else rest
+
+    def _parser_for(self, cluster: Cluster) -> RequestParser:
+        if self._parser is None or self._parser.edits is not cluster.edits:
+            self._parser = RequestParser(cluster.edits)
+        return self._parser
 
     def _await_rest_of_head(self, now: float) -> None:
         if self._heads.size > SMALL_BYTES:

@@ -22,25 +22,27 @@ CHUNKED: Final = -2
 _HOP_BY_HOP: Final = (b"connection", b"keep-alive", b"proxy-connection", b"http2-settings")
 
 
-def splitter(varying: Iterable[bytes], steady: Iterable[bytes], *beginnings: bytes) -> re.Pattern[bytes]:
-    """For these names, the fields of framing and of the hop, and lines that begin like these patterns."""
-    marks = [
-        *beginnings,
-        *(re.escape(name) + b":" for name in (b"content-length", b"keep-alive", b"http2-settings", *varying)),
-        *(
-            name + rb":[^\r]*"
-            for name in (b"connection", b"proxy-connection", b"transfer-encoding", b"upgrade", *steady)
-        ),
-    ]
-    # The engine skips a branch that starts with a set of letters faster than one that ignores case.
-    by_initial: dict[bytes, list[bytes]] = {}
-    for mark in marks:
-        cut = 2 if mark.startswith(b"\\") else 1
-        by_initial.setdefault(mark[:cut], []).append(mark[cut:])
-    branches = [
-        b"[%s%s](?i:%s)" % (first, first.upper(), b"|".join(rest)) for first, rest in by_initial.items()
-    ]
-    return re.compile(rb"(\r\n(?:%s))([^\r]*)" % b"|".join(branches))
+class Splitter:
+    def __init__(
+        self, varying: Iterable[bytes], steady: Iterable[bytes], conditions: dict[bytes, bytes]
+    ) -> None:
+        """It marks these names, and the fields of framing and of the hop.
+
+        A name in `conditions` is marked only if its value begins like that pattern.
+        """
+        self.varying = (b"content-length", b"keep-alive", b"http2-settings", *varying)
+        self.conditions = conditions
+        steady = (b"connection", b"proxy-connection", b"transfer-encoding", b"upgrade", *steady)
+        marks = [b"%s:%s" % each for each in conditions.items()]
+        marks += [re.escape(name) + b":" for name in self.varying] + [name + rb":[^\r]*" for name in steady]
+        # The engine skips a branch that starts with a plain letter faster than one that ignores case.
+        by_initial: dict[bytes, list[bytes]] = {}
+        for mark in marks:
+            cut = 2 if mark.startswith(b"\\") else 1
+            for initial in {mark[:cut], mark[:cut].upper()}:
+                by_initial.setdefault(initial, []).append(mark[cut:])
+        branches = b"|".join([b"%s(?i:%s)" % (first, b"|".join(rest)) for first, rest in by_initial.items()])
+        self.split: Callable[[bytes], list[bytes]] = re.compile(rb"(\r\n(?:%s))([^\r]*)" % branches).split
 
 
 class Layout:

@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Final
 
 from sidecar.core.permits import Permit
-from sidecar.http1.replies import reply_reader
+from sidecar.http1.replies import reply_reader, reply_templates
 from sidecar.net.alarm import Alarm
 from sidecar.net.tls import TlsSession
 from sidecar.net.transport import Transport
@@ -83,6 +83,7 @@ class Http1Pool(Pool):
         self.age_s = age_s
         self.proxy = connector.upstream.proxy if connector.ends_at_proxy else None
         self.origin = f"http://{connector.upstream.endpoint.authority}".encode()  # as that is told it
+        self.templates = reply_templates()
         self._keepalive_s = keepalive_s
         self._idle: dict[Http1Connection, None] = {}
         self._alarm = Alarm(self._sweep)

@@ -14,6 +14,21 @@ _CONNECT: Final = re.compile(rb"CONNECT ([^ ]++) ")
 _HOST: Final = re.compile(rb"\r\nhost:[ \t]*+([^\s]*+)", re.IGNORECASE)
 
 
+def foresee(data: bytes, peer: Peer) -> tuple[Cluster | None, bytes]:
+    """As `resolve`, for bytes that have yet to be validated. None if their beginning does not say."""
+    cluster_map = peer.port.cluster_map
+    if cluster_map is None:
+        return peer.default_cluster(), data
+    absolute = _ABSOLUTE.match(data)
+    if absolute is None or not absolute[3] or absolute[1] == b"CONNECT ":
+        return None, data
+    return cluster_map.known_origin(absolute[2]), _in_origin_form(absolute, data)
+
+
+def _in_origin_form(absolute: re.Match[bytes], head: bytes) -> bytes:
+    return b"".join((absolute[1], b"/", head[absolute.end() :]))
+
+
 def resolve(head: bytes, peer: Peer) -> tuple[Cluster, bytes]:
     """Return the request's cluster, and its head with a target that an origin server takes."""
     cluster_map = peer.port.cluster_map
@@ -24,7 +39,7 @@ def resolve(head: bytes, peer: Peer) -> tuple[Cluster, bytes]:
         cluster = cluster_map.for_tunnel(tunnel[1])
     elif absolute := _ABSOLUTE.match(head):
         cluster = cluster_map.by_origin(absolute[2])
-        head = b"".join((absolute[1], b"/", head[absolute.end() :]))
+        head = _in_origin_form(absolute, head)
     else:
         host = _HOST.search(head)
         cluster = cluster_map.by_host(host[1]) if host else None

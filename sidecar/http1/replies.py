@@ -8,13 +8,15 @@ from typing import Final
 from sidecar.core.failure.reply import Failure, reason_phrase
 from sidecar.core.message.syntax import ENDLESS_TYPE, BadMessage, remember
 from sidecar.http1.heads import TOO_MANY_ZEROS, HeadReader
-from sidecar.http1.layout import add_line, remove_plain_lines, splitter
+from sidecar.http1.layout import Splitter, add_line, remove_plain_lines
 from sidecar.http1.reply_shape import CLOSING, STATUS_LINE, ReplyShape, reply_shape, staying
 from sidecar.http1.request_shape import RequestTraits
+from sidecar.http1.templates import Templates
 
-split_reply: Final = splitter(
-    (), (), rb"content-type:[ \t]*+" + ENDLESS_TYPE, rb"content-length: 0(?![^\r])"
-).split
+_splitter: Final = Splitter(
+    (), (), {b"content-type": rb"[ \t]*+" + ENDLESS_TYPE, b"content-length": rb" 0(?![^\r])"}
+)
+split_reply: Final = _splitter.split
 _LINE_BREAK: Final = re.compile(rb"\r?\n")
 _FOLD: Final = re.compile(rb"\r\n[ \t]+")
 _SPACE_BEFORE_COLON: Final = re.compile(rb"(\r\n[^:\s]++)[ \t]++:")
@@ -29,6 +31,10 @@ def reply_reader() -> HeadReader:
     return HeadReader(STATUS_LINE, _normalize)
 
 
+def reply_templates() -> Templates:
+    return Templates(_splitter)
+
+
 _shapes: Final[dict[Hashable, ReplyShape]] = {}
 
 
@@ -40,6 +46,15 @@ def parse_reply(head: bytes, traits: RequestTraits) -> tuple[ReplyShape, bytes, 
     marks = b"".join(parts[1::3])
     key = head[:13], marks, traits
     shape = _shapes.get(key) or remember(_shapes, key, marks, reply_shape(*key))
+    return forwarded(shape, parts)
+
+
+def learn_reply(templates: Templates, head: bytes, shape: ReplyShape, traits: RequestTraits) -> None:
+    if templates.missed():
+        templates.learn(head, head.partition(b"\r\n")[0], b"", shape, traits)
+
+
+def forwarded(shape: ReplyShape, parts: list[bytes]) -> tuple[ReplyShape, bytes, int]:
     for index in shape.dropped:
         parts[index] = b""
     if shape.rewritten:

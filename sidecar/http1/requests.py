@@ -1,7 +1,6 @@
 """Reads a request's head, and makes the head that the upstream gets."""
 
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Final
 
@@ -11,8 +10,9 @@ from sidecar.core.message.request import RPC_TYPES, Request
 from sidecar.core.message.syntax import TOKEN, BadMessage, other_protocol, remember
 from sidecar.core.message.trace_context import TRACEPARENT, UNSAMPLED
 from sidecar.http1.heads import NOT_HTTP, TOO_MANY_ZEROS, HeadReader
-from sidecar.http1.layout import WholeHead, add_line, remove_plain_lines, splitter
+from sidecar.http1.layout import Splitter, WholeHead, add_line, remove_plain_lines
 from sidecar.http1.request_shape import RequestShape, request_shape
+from sidecar.http1.templates import Templates
 
 _REQUEST_LINE: Final = re.compile(rb"(%s) ([!-~\x80-\xff]++) HTTP/1\.([0-9])(?![^\r\n])" % TOKEN)
 HTTP2_BEGINNING: Final = b"PRI * HTTP/2.0"  # which has the form of a head with no fields
@@ -86,23 +86,39 @@ class Http1Request(Request):
 
 
 @lru_cache(maxsize=64)  # many clusters mark the same fields
-def _splitter_for(names: tuple[bytes, ...], ignores_unsampled: bool) -> Callable[[bytes], list[bytes]]:
-    return splitter(
-        [name for name in names if not (ignores_unsampled and name == TRACEPARENT)],
-        (b"expect", b"te"),
-        *[rb"%s:(?! %s(?![^\r]))" % (TRACEPARENT, UNSAMPLED)] * ignores_unsampled,
-        rb"authorization:[ \t]*(?:ntlm|negotiate)",
-        rb"content-type:[ \t]*(?:%s)" % b"|".join(map(re.escape, RPC_TYPES)),
-    ).split
+def _splitter_for(names: tuple[bytes, ...], ignores_unsampled: bool) -> Splitter:
+    conditions = {
+        b"authorization": rb"[ \t]*(?:ntlm|negotiate)",
+        b"content-type": rb"[ \t]*(?:%s)" % b"|".join(map(re.escape, RPC_TYPES)),
+    }
+    if ignores_unsampled:
+        conditions[TRACEPARENT] = rb"(?! %s(?![^\r]))" % UNSAMPLED
+    varying = [name for name in names if not (ignores_unsampled and name == TRACEPARENT)]
+    return Splitter(varying, (b"expect", b"te"), conditions)
 
 
 class RequestParser:
     def __init__(self, edits: HeaderEdits) -> None:
         self.edits = edits
-        self._split = _splitter_for(edits.names, edits.ignores_unsampled)
+        templates = edits.templates
+        if not isinstance(templates, Templates):
+            templates = edits.templates = Templates(_splitter_for(edits.names, edits.ignores_unsampled))
+        self._templates = templates
+
+    def recognize(
+        self, data: bytes, limit: int, peer: bytes, identity: bytes
+    ) -> tuple[Http1Request | None, bytes]:
+        """If the data begins with a whole head of a usual kind: its request, and what follows."""
+        shape, parts, rest = self._templates.recognize(data, limit, None)
+        if isinstance(shape, RequestShape):
+            words = parts[0].split(b" ", 2)
+            if is_visible(words[1]):
+                size = len(data) - len(rest) - 4
+                return self._request(words[0], words[1], shape, parts, size, peer, identity), rest
+        return None, data
 
     def parse(self, head: bytes, peer: bytes, identity: bytes = b"") -> Http1Request:
-        parts, edits = self._split(head), self.edits
+        parts, edits = self._templates.splitter.split(head), self.edits
         words = parts[0].split(b" ", 2)
         if len(words) < 3 or not is_visible(words[1]):
             raise BadMessage(other_protocol(head) or NOT_HTTP)
@@ -115,17 +131,30 @@ class RequestParser:
                 raise BadMessage(other_protocol(head) or NOT_HTTP)
             shape = request_shape(method, line[3], marks, edits)
             remember(edits.shapes, key, method + marks, shape)
+        if self._templates.missed():
+            self._templates.learn(head, method + b" ", b"[^ ]++ " + re.escape(version[:8]), shape, None)
+        return self._request(method, target, shape, parts, len(head), peer, identity)
 
+    def _request(
+        self,
+        method: bytes,
+        target: bytes,
+        shape: RequestShape,
+        parts: list[bytes],
+        size: int,
+        peer: bytes,
+        identity: bytes,
+    ) -> Http1Request:
         for index in shape.dropped:
             parts[index] = b""
         if shape.rewritten:
             remove_plain_lines(parts, shape.named_by_connection)
-            parts[0] = parts[0].replace(b" " + version[:8], b" HTTP/1.1", 1)
+            parts[0] = b"%s %s HTTP/1.1%s" % (method, target, parts[0][len(method) + len(target) + 10 :])
             parts.append(shape.added)
         try:
             length = int(parts[shape.length_at]) if shape.length_at else shape.length
         except ValueError:
             raise BadMessage(TOO_MANY_ZEROS) from None
-        request = Http1Request(method, target, shape, length, parts, len(head))
-        edit_on_arrival(request, edits, shape.positions, peer, identity)
+        request = Http1Request(method, target, shape, length, parts, size)
+        edit_on_arrival(request, self.edits, shape.positions, peer, identity)
         return request

@@ -179,7 +179,9 @@ class Connection(Transport):
     def flush(self) -> None:
         if self._frames:
             if self.open:
-                self._outbox += b"".join(self._frames)
+                if self._outbox:
+                    self._frames.insert(0, self._outbox)
+                self._outbox = b"".join(self._frames)
             self._frames.clear()
             self._unflushed = 0
         super().flush()
@@ -237,14 +239,14 @@ class Connection(Transport):
                         break
         except ConnectionFault as fault:
             self.give_up(fault)
-        self._unread = b"" if self.fault else data[at:]
+        self._unread = b"" if self.fault or at == size else data[at:]
         self._has_whole_frames = is_cut_short
         if is_cut_short:
             self.rest()
             return
         if not self.greeted and (why := other_protocol(self._unread)):  # an alert is shorter than any frame
             self.give_up(ConnectionFault(PROTOCOL_ERROR, why))
-        if self.head_began_at is None and (self._block is not None or self._unread[3:4] == b"\x01"):
+        if self.head_began_at is None and (self._block is not None or _begins_a_head(self._unread)):
             self.head_began_at = now
 
     def end_rest(self) -> None:
@@ -426,6 +428,10 @@ class Connection(Transport):
         for _ in range(MOST_LAST_SLICES):  # a GOAWAY or a last reply may be waiting
             self.catch_up()
         self.drop()
+
+
+def _begins_a_head(unread: bytes) -> bool:
+    return len(unread) > 3 and unread[3] == HEADERS
 
 
 def _affordable_window(room: int) -> int:

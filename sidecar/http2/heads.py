@@ -16,7 +16,6 @@ FIELD_OVERHEAD_BYTES: Final = 32  # as SETTINGS_MAX_HEADER_LIST_SIZE counts
 
 _NAME: Final = re.compile(rb":?[!-9;-@\[-~]+")
 _OF_THE_HOP: Final = (b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding", b"upgrade")
-_FORBIDDEN: Final = b"\x00\r\n"
 
 
 class FieldLayout:
@@ -85,7 +84,7 @@ def validate(fields: list[Field], limit: int) -> FieldLayout:
     values = b"".join([field[1] for field in fields])
     if layout.names_bytes + len(values) > limit:
         raise HeadTooLarge(limit)
-    if len(values.translate(None, _FORBIDDEN)) != len(values):
+    if 0 in values or 10 in values or 13 in values:
         raise BadMessage("a field's value has a NUL or a line break")
     return layout
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from sidecar.config.document import compose
 from sidecar.config.errors import ConfigError, Mistakes
-from sidecar.config.layers import merge_configs
+from sidecar.config.layers import merge_configs, service_of
 from sidecar.config.plain import Map, at, is_true, map_at, plain, text_at, written
 from sidecar.config.source import Source
 from sidecar.config.variables import PodEnvironment
 from sidecar.kubernetes.objects import (
     PREFIX,
+    NothingToDo,
     Object,
     Service,
     Unfit,
@@ -19,9 +20,8 @@ from sidecar.kubernetes.objects import (
     services_among,
     workloads_among,
 )
-from sidecar.kubernetes.plan import NothingToDo, Plan
+from sidecar.kubernetes.plan import Plan
 from sidecar.kubernetes.pod import GRACE, add_sidecar, config_map, config_map_name, remove_sidecar
-from sidecar.kubernetes.ports import NotHttp
 from sidecar.kubernetes.services import point_at_sidecars, point_back
 from sidecar.kubernetes.stream import Stream
 from sidecar.kubernetes.values import Values, read_values
@@ -38,7 +38,7 @@ class Options(NamedTuple):
     image: str | None
     only: list[str]
     keep_service: bool
-    can_sleep: bool
+    version: tuple[int, int]
 
 
 class Injection:
@@ -64,7 +64,7 @@ class Injection:
     def _minding(self, subject: Object) -> Iterator[None]:
         try:
             yield
-        except (NothingToDo, NotHttp) as reason:
+        except NothingToDo as reason:
             self.notes.append(f"{subject}: skipped: {reason}")
         except Unfit as reason:
             self.errors.append(f"{subject}: {reason}")
@@ -101,15 +101,16 @@ class Injection:
 
     def _remove_from(self, workload: Workload) -> None:
         remove_sidecar(workload)
-        if old := self._maps.get((workload.namespace, config_map_name(workload))):
+        if old := self._maps.pop((workload.namespace, config_map_name(workload)), None):
             self._stream.remove(old)
         self.notes.append(f"{workload}: removed the sidecar and its ConfigMap")
 
     def _share_out_configs(self) -> None:
         """A config that names a `service` is for the workload of that name."""
-        named = {name: _service_of(config) for name, config in self._options.configs if _service_of(config)}
+        named = {name: service_of(config) for name, config in self._options.configs if service_of(config)}
         workloads = [each for each in self._chosen if not each.is_core("Pod")]
-        unused = [name for name, service in named.items() if all(service != each.name for each in workloads)]
+        present = {each.name for each in self._workloads}
+        unused = [name for name, service in named.items() if service not in present]
         if len(unused) < len(named):
             self.notes += [f"{name}: not used: no workload is named {named[name]}" for name in unused]
         elif len(set(named.values())) > 1 or (named and len(workloads) > 1 and not self._options.only):
@@ -120,7 +121,8 @@ class Injection:
         else:
             self._is_for_all = True
 
-    def _layers_of(self, workload: Workload) -> tuple[Values, list[Layer]]:
+    def _layers_of(self, workload: Workload) -> tuple[Values, list[Layer], list[str]]:
+        """And the flags that have something to say of it."""
         values, own = self._options.values, list[Layer]()
         if text := workload.annotation("values"):
             place = f"{workload}: {PREFIX}values"
@@ -128,15 +130,16 @@ class Injection:
         files = [
             each
             for each in self._options.configs
-            if self._is_for_all or _service_of(each[1]) in ("", workload.name)
+            if self._is_for_all or service_of(each[1]) in ("", workload.name)
         ]
         lowest, highest = (
             [(place, map_at(each, "config")) for place, each in layers] for layers in (values, own)
         )
-        return read_values(values + own), [layer for layer in lowest + files + highest if layer[1]]
+        flags = ["--config"] * bool(files) + ["--values"] * bool(values)
+        return read_values(values + own), [layer for layer in lowest + files + highest if layer[1]], flags
 
     def _add_to(self, workload: Workload, services: list[Service]) -> None:
-        options, (values, configs) = self._options, self._layers_of(workload)
+        values, configs, flags = self._layers_of(workload)
         wish = workload.annotation("inject").lower()
         if wish not in _NO + _YES:
             raise Unfit(f'{PREFIX}inject is {wish}: write "false" to leave it out, or remove the annotation')
@@ -145,27 +148,41 @@ class Injection:
                 raise NothingToDo("it has opted out")
             return self._remove_from(workload)
         self._check_is_suitable(workload)
-        old, before = workload.sidecar, self._maps.get((workload.namespace, config_map_name(workload)))
-        if old is not None and not configs:  # so that a later step cannot lose its config
-            if options.values:
-                raise Unfit("it already has the sidecar: to change its values, give its config again too")
-            old["image"] = options.image or old.get("image")
-            return self.notes.append(f"{workload}: already has the sidecar, and keeps its config")
-        if old is None and before is not None:
-            raise Unfit(f"there is already a ConfigMap {config_map_name(workload)}: rename it")
+        old = workload.sidecar
+        if old is not None and not flags:  # so that a later step cannot lose its config
+            old["image"] = self._options.image or old.get("image")
+            return self.notes.append(f"{workload}: already has the sidecar, and keeps its config and values")
+        if old is None:
+            return self._put_in(workload, values, configs, flags, services)
+        if missing := [flag for flag in workload.record.get("flags", ()) if flag not in flags]:
+            raise Unfit(f"it already has the sidecar: to change that, give its {missing[0]} again too")
+        try:
+            return self._put_in(workload, values, configs, flags, services)
+        except NothingToDo as reason:
+            raise Unfit(f"it would lose its sidecar: {reason}") from None
+
+    def _put_in(
+        self,
+        workload: Workload,
+        values: Values,
+        configs: list[Layer],
+        flags: list[str],
+        services: list[Service],
+    ) -> None:
+        options, old, name = self._options, workload.sidecar, (workload.namespace, config_map_name(workload))
         if old is not None:
             remove_sidecar(workload)
-        kept_image = str(values.image) == str(Values().image) and text_at(old, "image")
         plan = Plan(workload, merge_configs([config for _, config in configs]), values, services)
-        text = self._validated(plan, configs)
-        add_sidecar(plan, options.image or kept_image or str(values.image), options.can_sleep)
-        if before is None:
-            self._stream.insert(config_map(workload, text), workload.content)
+        if old is None and name in self._maps:
+            raise Unfit(f"there is already a ConfigMap {name[1]}: rename that, or this workload")
+        new = config_map(workload, self._validated(plan, configs))
+        kept_image = str(values.image) == str(Values().image) and text_at(old, "image")
+        add_sidecar(plan, options.image or kept_image or str(values.image), options.version, flags)
+        if self._maps.setdefault(name, new) is new:
+            self._stream.insert(new, workload.content)
         else:
-            before["data"] = map_at(before, "data") | config_map(workload, text)["data"]
-        return self.notes.append(
-            f"{workload}: {'updated' if old else 'added'} the sidecar{_particulars(plan)}"
-        )
+            self._maps[name]["data"] = map_at(self._maps[name], "data") | new["data"]
+        self.notes.append(f"{workload}: {'updated' if old else 'added'} the sidecar{_particulars(plan)}")
 
     def _check_is_suitable(self, workload: Workload) -> None:
         if workload.is_core("Pod"):
@@ -200,6 +217,8 @@ class Injection:
         if not any(each in self._chosen and (each.record or before) for each in workloads):
             return None
         if self._options.keep_service:
+            if before and not all(each.record for each in workloads):
+                raise Unfit("it points at a sidecar that is being removed: leave out --keep-service")
             return self.notes.append(f"{service}: left as it is, for a later run without --keep-service")
         if before:
             point_back(service)
@@ -226,12 +245,6 @@ def _names_of(workload: Workload) -> list[str]:
 
 def _has_owner(workload: Workload) -> bool:
     return bool(at(workload.content, "metadata", "ownerReferences"))
-
-
-def _service_of(config: Map) -> str:
-    """One that comes from a variable names none."""
-    name = next((text_at(config, key) for key in config if key.lower() == "service"), "")
-    return "" if "${" in name else name
 
 
 def _particulars(plan: Plan) -> str:

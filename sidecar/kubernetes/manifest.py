@@ -8,15 +8,13 @@ from posixpath import basename
 import yaml
 from msgspec import Struct
 
-from sidecar.advice.tree import dig, fields_of, items_of, text_of
+from sidecar.advice.tree import fields_of, items_of, text_of
+from sidecar.config.plain import Map, at, map_at, maps_at, text_at
 from sidecar.config.schema import EXTENSION_PREFIX, File
 from sidecar.config.source import OVERRIDABLE
 from sidecar.config.variables import PodEnvironment
+from sidecar.kubernetes.objects import CONFIG_KEY, CONTAINER, Object, Workload
 
-USUAL_KEY = "sidecar.yaml"
-
-# Where a Pod, a workload and a CronJob keep a pod's spec.
-_POD_SPECS = [("spec",), ("spec", "template", "spec"), ("spec", "jobTemplate", "spec", "template", "spec")]
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]*)\)")
 _TOP_KEYS = frozenset(File.__struct_encode_fields__)
 _ROUTE = re.compile(r"([A-Z]+ )?/")
@@ -44,17 +42,18 @@ def is_manifest(documents: Sequence[object]) -> bool:
     return any("apiVersion" in fields_of(document) for document in documents)
 
 
-def configs_in(documents: Sequence[object], environ: Mapping[str, str]) -> Iterator[Embedded]:
+def configs_in(objects: Sequence[Map], environ: Mapping[str, str]) -> Iterator[Embedded]:
     """`environ` stands in where the manifest has no pod that uses a config."""
-    objects = [each for document in documents for each in items_of(dig(document, "items")) or [document]]
     maps = {
-        _name_of(each): {key: text_of(value) or "" for key, value in fields_of(dig(each, "data")).items()}
-        for each in objects
-        if text_of(each, "kind") == "ConfigMap"
+        (each.namespace, each.name): {
+            key: text_at(value) for key, value in map_at(each.content, "data").items()
+        }
+        for each in map(Object, objects)
+        if each.kind == "ConfigMap"
     }
     users: dict[_Name, list[_Container]] = {}
-    for each in objects:
-        for mounted, container in _mounts_in(each, maps):
+    for workload in map(Workload, objects):
+        for mounted, container in _mounts_in(workload, maps):
             users.setdefault(mounted, []).append(container)
     outside = {name: value for name, value in environ.items() if not name.startswith("SIDECAR_")}
     nobody = _Container("", PodEnvironment(outside, whole=False), {}, None)
@@ -70,17 +69,13 @@ def configs_in(documents: Sequence[object], environ: Mapping[str, str]) -> Itera
                     yield Embedded(label, text, loader.environ, loader.flags, (namespace, loader.workload))
 
 
-def _name_of(item: object) -> _Name:
-    return text_of(item, "metadata", "namespace") or "", text_of(item, "metadata", "name") or ""
-
-
 def _is_config(key: str, text: str) -> bool:
-    if key != USUAL_KEY and "upstream" not in text and "routes" not in text and "outbound" not in text:
+    if key != CONFIG_KEY and "upstream" not in text and "routes" not in text and "outbound" not in text:
         return False
     with suppress(yaml.YAMLError):
         top = fields_of(yaml.compose(text, yaml.CSafeLoader))
         keys = {name for name in top if not name.startswith(EXTENSION_PREFIX)}
-        if key == USUAL_KEY:  # other sidecars may use that name too
+        if key == CONFIG_KEY:  # other sidecars may use that name too
             return not keys or bool(keys & _TOP_KEYS)
         telling = (
             (text_of(top, "upstream") or "").startswith(("http://", "https://", "unix:"))
@@ -88,28 +83,29 @@ def _is_config(key: str, text: str) -> bool:
             or "dependencies" in fields_of(top.get("outbound"))
         )
         return telling and len(keys & _TOP_KEYS) > 2 * len(keys - _TOP_KEYS)
-    return key == USUAL_KEY
+    return key == CONFIG_KEY
 
 
-def _mounts_in(item: object, maps: Mapping[_Name, dict[str, str]]) -> Iterator[tuple[_Name, _Container]]:
-    namespace, workload = _name_of(item)
-    for pod in (dig(item, *path) for path in _POD_SPECS):
-        volumes = {
-            text_of(volume, "name"): [volume, *items_of(dig(volume, "projected", "sources"))]
-            for volume in items_of(dig(pod, "volumes"))
+def _mounts_in(
+    workload: Workload, maps: Mapping[_Name, dict[str, str]]
+) -> Iterator[tuple[_Name, _Container]]:
+    volumes = {
+        text_at(volume, "name"): [volume, *maps_at(volume, "projected", "sources")]
+        for volume in maps_at(workload.pod, "volumes")
+    }
+    for spec in [*maps_at(workload.pod, "initContainers"), *workload.containers]:
+        mounted = {
+            text_at(source, "configMap", "name")
+            for mount in maps_at(spec, "volumeMounts")
+            for source in volumes.get(text_at(mount, "name"), [])
         }
-        for spec in [*items_of(dig(pod, "initContainers")), *items_of(dig(pod, "containers"))]:
-            mounted = {
-                text_of(source, "configMap", "name")
-                for mount in items_of(dig(spec, "volumeMounts"))
-                for source in volumes.get(text_of(mount, "name"), [])
-            }
-            for name in filter(None, mounted):
-                yield (namespace, name), _container(workload, spec, _environment(spec, namespace, maps))
+        for name in filter(None, mounted):
+            environ = _environment(spec, workload.namespace, maps)
+            yield (workload.namespace, name), _container(workload.name, spec, environ)
 
 
-def _container(workload: str, spec: object, environ: PodEnvironment) -> _Container:
-    words = [text_of(word) or "" for part in ("command", "args") for word in items_of(dig(spec, part))]
+def _container(workload: str, spec: Map, environ: PodEnvironment) -> _Container:
+    words = [text_at(word) for part in ("command", "args") for word in items_of(at(spec, part))]
     flags = {}
     for word, following in zip(words, [*words[1:], ""], strict=False):
         flag, equals, value = word.partition("=")
@@ -118,26 +114,26 @@ def _container(workload: str, spec: object, environ: PodEnvironment) -> _Contain
             if expanded is not None:
                 flags[flag[2:]] = expanded
     config = environ.values_by_name.get("SIDECAR_CONFIG")
-    if "deadline-sidecar" in f"{text_of(spec, 'name')} {text_of(spec, 'image')}" or "sidecar" in words[:1]:
+    if CONTAINER in f"{text_at(spec, 'name')} {text_at(spec, 'image')}" or "sidecar" in words[:1]:
         config = flags.get("config", config)
     return _Container(workload, environ, flags, config and basename(config))
 
 
-def _environment(spec: object, namespace: str, maps: Mapping[_Name, dict[str, str]]) -> PodEnvironment:
+def _environment(spec: Map, namespace: str, maps: Mapping[_Name, dict[str, str]]) -> PodEnvironment:
     """Secrets are left unread, even if they are there: a mistake's message would quote them."""
     values: dict[str, str | None] = {}
     whole = True
-    for source in items_of(dig(spec, "envFrom")):
-        data = maps.get((namespace, text_of(source, "configMapRef", "name") or ""))
+    for source in maps_at(spec, "envFrom"):
+        data = maps.get((namespace, text_at(source, "configMapRef", "name")))
         whole = whole and data is not None
-        values |= {(text_of(source, "prefix") or "") + key: value for key, value in (data or {}).items()}
-    for variable in items_of(dig(spec, "env")):
-        name, source = text_of(variable, "name") or "", fields_of(dig(variable, "valueFrom"))
+        values |= {text_at(source, "prefix") + key: value for key, value in (data or {}).items()}
+    for variable in maps_at(spec, "env"):
+        name, source = text_at(variable, "name"), map_at(variable, "valueFrom")
         if source:
-            data = maps.get((namespace, text_of(source, "configMapKeyRef", "name") or ""), {})
-            values[name] = data.get(text_of(source, "configMapKeyRef", "key") or "")
+            data = maps.get((namespace, text_at(source, "configMapKeyRef", "name")), {})
+            values[name] = data.get(text_at(source, "configMapKeyRef", "key"))
         else:
-            values[name] = _expand(text_of(variable, "value") or "", values)
+            values[name] = _expand(text_at(variable, "value"), values)
     return PodEnvironment(values, whole)
 
 

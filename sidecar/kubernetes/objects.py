@@ -1,11 +1,13 @@
 """Workloads, and the Services that lead to them."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from sidecar.config.plain import Map, at, map_at, maps_at, number_at, text_at
 
 CONTAINER = "deadline-sidecar"
+CONFIG_KEY = "sidecar.yaml"  # in its ConfigMap
 PREFIX = "deadline-sidecar/"  # of annotations
 
 
@@ -13,7 +15,13 @@ class Unfit(Exception):
     """Why an object cannot have what was asked for, and what to do."""
 
 
+class NothingToDo(Unfit):
+    """It is skipped, and that is no mistake."""
+
+
 class Object:
+    _RECORDED = ""  # the map that every record of its kind has
+
     def __init__(self, content: Map) -> None:
         self.content = content
         self.kind = text_at(content, "kind")
@@ -34,10 +42,12 @@ class Object:
     def record(self) -> Any:
         """What `inject` did to it, so that it can be undone. None if it did nothing."""
         text = text_at(self.content, "metadata", "annotations", f"{PREFIX}added")
-        try:
-            return json.loads(text) if text else None
-        except ValueError:
-            raise Unfit(f"its annotation {PREFIX}added is damaged: restore it") from None
+        if not text:
+            return None
+        with suppress(ValueError):
+            if map_at(record := json.loads(text), self._RECORDED):
+                return record
+        raise Unfit(f"its annotation {PREFIX}added is damaged: restore it")
 
     def keep_record(self, record: Map) -> None:
         metadata = self.content["metadata"]
@@ -62,6 +72,8 @@ def restore_if_empty(owner: Map, key: str, empties: Map) -> None:
 
 class Workload(Object):
     """Anything with a pod template, as for the library chart, or a bare Pod."""
+
+    _RECORDED = "named"
 
     def __init__(self, content: Map) -> None:
         super().__init__(content)
@@ -93,6 +105,8 @@ class Workload(Object):
 
 
 class Service(Object):
+    _RECORDED = "targetPorts"
+
     def __init__(self, content: Map) -> None:
         super().__init__(content)
         self.is_headless = at(content, "spec", "clusterIP") == "None"

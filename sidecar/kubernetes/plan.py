@@ -8,25 +8,20 @@ from urllib.parse import urlsplit
 
 from sidecar.config.plain import Map, at, map_at, maps_at, number_at, text_at
 from sidecar.config.settings import ADMIN_PORT, LISTEN_PORT, OUTBOUND_PORT, Drain
+from sidecar.config.values import USUAL_PORTS
 from sidecar.core.durations import parse_duration
-from sidecar.kubernetes.objects import Service, Unfit, Workload
+from sidecar.kubernetes.objects import NothingToDo, Service, Unfit, Workload
 from sidecar.kubernetes.ports import HOW_TO_NAME, find_service_port
 from sidecar.kubernetes.values import Values
 
 TLS_FOLDER = "/etc/sidecar-tls"
 
 
-class NothingToDo(Unfit):
-    pass
-
-
 class Plan:
     def __init__(self, workload: Workload, config: Map, values: Values, services: list[Service]) -> None:
         """It completes `config`. `services` are those that select the workload."""
         self.workload, self.config, self.values = workload, config, values
-        self.is_native = (
-            values.native or workload.is_job
-        )  # an ordinary container would keep a Job from ending
+        self.is_native = values.native or workload.is_job  # an ordinary container keeps a Job from ending
         self.service = self._find_container()
         self.own_upstream = ""  # if the config names none
         self.service_port: int | None = None
@@ -125,6 +120,6 @@ class Plan:
 def _port_in(url: str) -> int | None:
     try:
         parts = urlsplit(url)
-        return parts.port or {"http": 80, "https": 443}.get(parts.scheme)
+        return parts.port or USUAL_PORTS.get(parts.scheme)
     except ValueError:
         return None

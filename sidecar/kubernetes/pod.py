@@ -1,11 +1,12 @@
 """Puts the sidecar in a pod, as the library chart's `_container.tpl` does, and takes it out again."""
 
 from sidecar.config.plain import Map, at, is_true, map_at, maps_at, number_at, text_at
-from sidecar.kubernetes.objects import CONTAINER, PREFIX, Unfit, Workload, restore_if_empty
+from sidecar.kubernetes.objects import CONFIG_KEY, CONTAINER, PREFIX, Unfit, Workload, restore_if_empty
 from sidecar.kubernetes.plan import TLS_FOLDER, Plan
 
 GRACE = "terminationGracePeriodSeconds"
 USUAL_GRACE_S = 30
+FIRST_WITH_NATIVE, FIRST_WITH_SLEEP = (1, 29), (1, 30)  # of Kubernetes
 # Cloud SDKs fetch credentials from the last three, which may refuse a request that came through a proxy.
 _DIRECT = ("localhost", "127.0.0.1", "::1", "169.254.169.254", "169.254.170.23", "metadata.google.internal")
 _TLS_VOLUME = f"{CONTAINER}-tls"
@@ -26,7 +27,7 @@ def _container(plan: Plan, image: str) -> Map:
         "name": CONTAINER,
         "image": image,
         "imagePullPolicy": values.image.pull_policy,
-        "args": ["run", "--config", "/etc/sidecar/sidecar.yaml"],
+        "args": ["run", "--config", f"/etc/sidecar/{CONFIG_KEY}"],
     }
     if plan.is_native:
         container["restartPolicy"] = "Always"
@@ -85,9 +86,12 @@ def _owner_of(key: str, workload: Workload, service: Map) -> Map:
     return service if key in ("env", "lifecycle") else workload.pod
 
 
-def add_sidecar(plan: Plan, image: str, can_sleep: bool) -> None:
-    """`can_sleep`: the cluster has the `sleep` action for hooks."""
+def add_sidecar(plan: Plan, image: str, version: tuple[int, int], flags: list[str]) -> None:
+    """`version` is the cluster's. The `flags` that spoke of this workload go in its record."""
     workload, service, pod = plan.workload, plan.service, plan.workload.pod
+    if plan.is_native and version < FIRST_WITH_NATIVE:
+        otherwise = "opt this Job out" if workload.is_job else "write `native: false` in --values"
+        raise Unfit(f"a native sidecar needs Kubernetes 1.29: {otherwise}")
     secrets = [{"name": name} for name in dict.fromkeys(plan.values.image.pull_secrets)]
     additions = {
         "initContainers" if plan.is_native else "containers": [_container(plan, image)],
@@ -100,7 +104,7 @@ def add_sidecar(plan: Plan, image: str, can_sleep: bool) -> None:
         "port": plan.service_port,
         "listen": plan.config.get("listen"),
     }
-    record |= {"named": {}, "empty": {}}
+    record |= {"flags": flags, "named": {}, "empty": {}}
 
     def change(key: str) -> Map:
         owner = _owner_of(key, workload, service)
@@ -117,7 +121,7 @@ def add_sidecar(plan: Plan, image: str, can_sleep: bool) -> None:
     if plan.delay_s and not at(service, "lifecycle", "preStop"):
         sleep = (
             {"sleep": {"seconds": plan.delay_s}}
-            if can_sleep
+            if version >= FIRST_WITH_SLEEP
             else {"exec": {"command": ["sleep", str(plan.delay_s)]}}
         )
         change("lifecycle")["lifecycle"] = map_at(service, "lifecycle") | {"preStop": sleep}
@@ -156,4 +160,4 @@ def config_map(workload: Workload, text: str) -> Map:
         weight = text_at(annotations, "helm.sh/hook-weight")
         before = (int(weight) if weight.removeprefix("-").isdecimal() else 0) - 1
         metadata["annotations"] = {"helm.sh/hook": hook, "helm.sh/hook-weight": str(before)}
-    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"sidecar.yaml": text}}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {CONFIG_KEY: text}}

@@ -3,7 +3,7 @@
 import re
 
 from sidecar.config.plain import Map, maps_at, number_at, text_at
-from sidecar.kubernetes.objects import PREFIX, Service, Unfit, Workload, is_tcp
+from sidecar.kubernetes.objects import PREFIX, NothingToDo, Service, Unfit, Workload, is_tcp
 from sidecar.kubernetes.services import own_target
 
 HOW_TO_NAME = f"write `servicePort: PORT` in the annotation {PREFIX}values"
@@ -17,10 +17,6 @@ _OTHER_NAMES = re.compile(
     r"(tcp|udp|tls|https|wss|ssh|smtp|dns|ldap|amqp|mqtt|nats|kafka|redis|memcached?|mysql|postgres(ql)?|mongo(db)?|cql)\b"
 )
 _HTTP_NAMES = re.compile(r"(http2?|h2c|grpc|ws)\b")
-
-
-class NotHttp(Unfit):
-    pass
 
 
 def find_service_port(workload: Workload, container: Map, services: list[Service]) -> int | None:
@@ -44,7 +40,7 @@ def find_service_port(workload: Workload, container: Map, services: list[Service
     usable = [number for number in candidates if _may_be_http(number, names[number])]
     if candidates and len(usable) < len(candidates) and not any(_is_http(names[number]) for number in usable):
         other = next(number for number in candidates if number not in usable)
-        raise NotHttp(f"port {other} does not look like plain HTTP. If it is, {HOW_TO_NAME}")
+        raise NothingToDo(f"port {other} does not look like plain HTTP. If it is, {HOW_TO_NAME}")
     if len(usable) > 1:
         raise Unfit(f"it has several ports: name one `http`, or {HOW_TO_NAME}")
     return usable[0] if usable else None

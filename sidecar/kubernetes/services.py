@@ -22,11 +22,13 @@ def point_back(service: Service) -> None:
 
 def point_at_sidecars(service: Service, workloads: list[Workload]) -> str:
     """`workloads` are all that it selects. Return why it is left as it is, if it is."""
-    if without := [workload for workload in workloads if not (workload.record or {}).get("port")]:
+    if without := [workload for workload in workloads if not (workload.record or {}).get("listen")]:
         return f"it also selects {without[0]}, to which `inject` has given no inbound sidecar"
     listen, *others = {workload.record["listen"] for workload in workloads}
     if others:
         return "the sidecars that it selects listen on different ports"
+    if not all(workload.record.get("port") for workload in workloads):
+        return f"the config does not say which port is the service's: write `targetPort: {listen}` yourself"
     if service.is_headless:
         return f"it is headless, so its callers choose the port: have them call {listen}"
     targets: Map = {}

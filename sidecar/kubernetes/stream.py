@@ -62,8 +62,10 @@ class Stream:
         home = self._homes[id(before)]
         if text_at(home.content, "kind") == "List" and any(each is before for each in home.content["items"]):
             home.content["items"].insert(home.content["items"].index(before), new)
+            self._homes[id(new)] = home
         else:
-            self._documents.insert(self._documents.index(home), _Document("---\n", new, None))
+            self._homes[id(new)] = _Document("---\n", new, None)
+            self._documents.insert(self._documents.index(home), self._homes[id(new)])
 
     def remove(self, old: Map) -> None:
         home = self._homes[id(old)]

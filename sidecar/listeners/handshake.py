@@ -56,7 +56,7 @@ class Handshake(Transport):
 
     def received(self, data: bytes, now: float) -> None:
         if self._session is None and not self._unread and data[0] != HANDSHAKE_RECORD:
-            answer = self._count_mistake(other_protocol(data) or NOT_TLS)
+            answer = self._refusal_for(other_protocol(data) or NOT_TLS)
             self._refusals.refuse(self.release(), answer)
         else:
             self._unread += data
@@ -82,12 +82,12 @@ class Handshake(Transport):
             early = session.take_decrypted()
         except ssl.SSLError as error:
             why = in_words(error) or str(getattr(error, "reason", error)).lower().replace("_", " ")
-            self._count_mistake(f"its TLS handshake failed: {why}")
+            self._refusal_for(f"its TLS handshake failed: {why}")
             self._refusals.refuse(self.release(), session.output())  # which is an alert
         else:
             self._finish(session, early)
 
-    def _count_mistake(self, why: str) -> bytes:
+    def _refusal_for(self, why: str) -> bytes:
         """Return what would say so in HTTP. One that was refused has been counted already."""
         if self._refusal:
             return self._refusal

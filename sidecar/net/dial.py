@@ -29,9 +29,7 @@ FULL_BACKLOG_PAUSE_S = 0.005
 
 
 class Dialer:
-    def __init__(
-        self, upstream: Upstream, source: str = LOCAL, listed: bool = True, ends_at_proxy: bool = False
-    ) -> None:
+    def __init__(self, upstream: Upstream, source: str, listed: bool, ends_at_proxy: bool) -> None:
         """A connection that `ends_at_proxy` is no tunnel, so each request on it must name the upstream."""
         self.upstream = upstream
         self._tunnels_through = None if ends_at_proxy else upstream.proxy

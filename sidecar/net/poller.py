@@ -30,3 +30,14 @@ def add_reader(descriptor: int, reader: Callable[[], object]) -> None:
 def remove_reader(descriptor: int) -> None:
     if readers.pop(descriptor, None) is not None:
         poller.unregister(descriptor)
+
+
+_one = select.poll()
+
+
+def has_input(descriptor: int) -> bool:
+    """Or an end. This costs far less than the exception of a read that finds nothing."""
+    _one.register(descriptor, select.POLLIN)
+    ready = _one.poll(0)
+    _one.unregister(descriptor)
+    return len(ready) > 0

@@ -45,7 +45,7 @@ class _Lookups:
         self.running: set[asyncio.Task[None]] = set()
 
 
-# Hosts that are not listed have no number, so they cannot use up the share of those that are.
+# There may be any number of hosts that are not listed, so those that are have threads of their own.
 _LISTED, _OTHERS = _Lookups(), _Lookups()
 
 

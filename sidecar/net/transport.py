@@ -22,7 +22,7 @@ from typing import Final
 from sidecar.net.alarm import schedule, soon
 from sidecar.net.footprint import Metered, rounds
 from sidecar.net.memory import SMALL_BYTES, memory
-from sidecar.net.poller import READABLE, WRITABLE, poller
+from sidecar.net.poller import READABLE, WRITABLE, has_input, poller
 from sidecar.net.tls import TLS_BUFFER_BYTES, TLS_SESSION_BYTES, TlsSession
 
 READ_BYTES: Final = 120 * 1024
@@ -205,7 +205,7 @@ class Transport(Metered):
         for _ in range(reads):
             data, self.fetched = self.fetched, None
             if data is None and self.open and self.reading and not self.at_eof:
-                data = self.fetch()
+                data = self.fetch() if has_input(self._socket.fileno()) else None
             if data is None or not self.open:
                 return
             if not data:
@@ -235,7 +235,7 @@ class Transport(Metered):
     # Writing
 
     def send(self, data: bytes) -> None:
-        self._outbox += data
+        self._outbox = self._outbox + data if self._outbox else data  # compiled, `+` always copies
         if batch.is_open:
             batch.writers.append(self)
         else:

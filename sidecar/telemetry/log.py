@@ -3,7 +3,6 @@
 A thread does the writing, so a reader that stalls costs log lines and never traffic.
 """
 
-import logging
 import os
 import select
 import threading
@@ -12,16 +11,18 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Final
 
 import msgspec
 
-from sidecar.core.failure.reply import describe_crash
+MOST_QUEUED_BYTES: Final = 8 * 1024 * 1024
+GATHER_S: Final = 0.02  # a burst of timeouts wakes the writer once
+CLOSE_WITHIN_S: Final = 1.0
 
-MOST_QUEUED_BYTES = 8 * 1024 * 1024
-GATHER_S = 0.02  # a burst of timeouts wakes the writer once
-CLOSE_WITHIN_S = 1.0
-
-_LEVELS = {
+_STDOUT: Final = 1
+_encode: Final = msgspec.json.Encoder().encode
+_now: Final = datetime.now
+_LEVELS: Final = {
     **dict.fromkeys(["timeout", "failure", "late_reply", "abandoned", "cut"], "warning"),
     **dict.fromkeys(
         ["restart_needed", "tunnelled", "goaway", "dead_connection", "overload_began", "shed"], "warning"
@@ -29,12 +30,13 @@ _LEVELS = {
     **dict.fromkeys(["call_timeout", "inner_timeout", "calls_not_linked", "export_failed"], "warning"),
     **dict.fromkeys(["error", "config_rejected", "certificate_invalid"], "error"),
 }
-_TEXT_OMITS = ("direction", "cut", "mode", "address")
+_TEXT_OMITS: Final = ("direction", "cut", "mode", "address")
 
 
 def _as_json(event: str, fields: Mapping[str, object]) -> bytes:
-    line = {"time": datetime.now(UTC), "level": _LEVELS.get(event, "info"), "event": event, **fields}
-    return msgspec.json.encode(line) + b"\n"
+    beginning: bytes = _encode({"time": _now(UTC), "level": _LEVELS.get(event, "info"), "event": event})
+    own: bytes = _encode(fields)  # apart, since to merge the two would cost more than to encode them
+    return b"".join((beginning[:-1], b"," if fields else b"", own[1:], b"\n"))
 
 
 def _as_text(event: str, fields: Mapping[str, object]) -> bytes:
@@ -47,10 +49,9 @@ def _as_text(event: str, fields: Mapping[str, object]) -> bytes:
 
 
 class Log:
-    def __init__(self, descriptor: int = 1) -> None:
+    def __init__(self) -> None:
         self.dropped = 0
-        self._descriptor = descriptor
-        self._format = _as_text if os.isatty(descriptor) else _as_json
+        self._format = _as_text if os.isatty(_STDOUT) else _as_json
         # No lock: each count of bytes has one thread that adds to it, and a deque is safe between threads.
         self._lines: deque[bytes] = deque()
         self._emitted_bytes = self._written_bytes = 0
@@ -87,20 +88,7 @@ class Log:
         with suppress(OSError):
             while rest:
                 try:
-                    rest = rest[os.write(self._descriptor, rest) :]
+                    rest = rest[os.write(_STDOUT, rest) :]
                 except BlockingIOError:  # whoever shares the pipe has made it non-blocking
-                    select.select([], [self._descriptor], [])
+                    select.select([], [_STDOUT], [])
         return bytes(rest)
-
-
-class LibraryLogHandler(logging.Handler):
-    """Libraries would otherwise write to stderr from the loop, and could block it."""
-
-    def __init__(self, log: Log) -> None:
-        super().__init__(logging.WARNING)
-        self._log = log
-
-    def emit(self, record: logging.LogRecord) -> None:
-        error = record.exc_info[1] if record.exc_info else None
-        fields = {"logger": record.name, "detail": record.getMessage().partition("\n")[0]}
-        self._log.emit("error", fields | (describe_crash(error) if error else {}))

@@ -14,18 +14,12 @@ MOST_SOURCES: Final = 64
 
 class Cluster:
     def __init__(
-        self,
-        info: ClusterInfo,
-        connector: Connector,
-        listed: bool = True,
-        remote: bool = False,
-        tls: bool = False,
+        self, info: ClusterInfo, connector: Connector, remote: bool = False, tls: bool = False
     ) -> None:
-        """One that is not `listed` is a host that the config does not name. The rest speak of callers."""
+        """The last two speak of its callers."""
         self.info = info
         self.connector = connector
-        self.listed = listed
-        self.edits = HeaderEdits(info, connector.upstream, listed, remote, tls)
+        self.edits = HeaderEdits(info, connector.upstream, remote, tls)
         self._remote = remote
         self._over_tls: Cluster | None = None
         self._without_tls: Cluster | None = None
@@ -45,12 +39,12 @@ class Cluster:
 
     def called_over_tls(self) -> "Cluster":
         if self._over_tls is None:
-            self._over_tls = Cluster(self.info, self.connector, self.listed, self._remote, tls=True)
+            self._over_tls = Cluster(self.info, self.connector, self._remote, tls=True)
         return self._over_tls
 
     def without_tls(self) -> "Cluster":
         """For a tunnel whose client brings its own."""
         if self._without_tls is None:
             plain = structs.replace(self.connector.upstream.endpoint, secure=False)
-            self._without_tls = Cluster(self.info, self.connector.to(plain, self.listed), self.listed)
+            self._without_tls = Cluster(self.info, self.connector.to(plain, self.info.listed))
         return self._without_tls

@@ -42,7 +42,11 @@ class ClusterMap:
         if previous is not None and previous.other.connector is other.connector:
             for endpoint, old in previous._others.items():
                 info = other.info.for_host(old.info.address, old.info)
-                self._others[endpoint] = Cluster(info, old.connector, listed=False)
+                self._others[endpoint] = Cluster(info, old.connector)
+
+    def known_origin(self, origin: bytes) -> Cluster | None:
+        """If a valid request has named it before."""
+        return self._found.get(origin)
 
     def by_origin(self, origin: bytes) -> Cluster:
         """For a request to `http://host:port` or `https://host:port`."""
@@ -86,7 +90,5 @@ class ClusterMap:
                 self._others.popitem(last=False)[1].connector.close()
                 self._found.clear()
             info = self.other.info.for_host(str(endpoint))
-            found = self._others[endpoint] = Cluster(
-                info, self.other.connector.to(endpoint, False), listed=False
-            )
+            found = self._others[endpoint] = Cluster(info, self.other.connector.to(endpoint, False))
         return found

@@ -10,6 +10,7 @@ from sidecar.admin.unrouted import describe_unrouted
 from sidecar.advice.discovery import discover
 from sidecar.advice.suggestion import Wishes, propose
 from sidecar.core.routing.keys import parse_key
+from sidecar.core.stats.status import UnroutedKind
 from sidecar.core.stats.unrouted import LONGEST_PATH, MOST_KINDS, SAMPLES_A_SECOND, masked_path
 from tests.advice.test_suggestion import Pod
 from tests.support.lives import Life
@@ -85,6 +86,21 @@ def test_what_has_a_route_or_is_refused_is_not_kept():
     for status in (400, 401, 403, 404, 405, 501, 503):
         traffic.get([f"GET /{name}" for name in words(10)], status)
     assert (traffic.proposed, len(traffic.sample.seen)) == ({"POST /a/{id}"}, 1)
+
+
+def test_no_proposal_takes_requests_from_a_route_that_is_listed():
+    traffic = Traffic("routes: {'/report?full': 1m}").get(["GET /report", "GET /other", "ALL /other"])
+    assert traffic.proposed == {"GET /other"}
+
+
+def test_a_host_that_no_config_could_name_is_not_proposed():
+    proposal = propose([Pod("outbound: {}").status], Wishes())
+    hosts = ["http://127.1:81", "http://stock:80"]
+    discover(
+        proposal,
+        [UnroutedKind(direction="outbound", upstream="other", address=each, seen=1) for each in hosts],
+    )
+    assert [each.address for each in proposal.routes if each.address] == ["http://stock"]
 
 
 def test_a_scanner_that_is_answered_cannot_grow_it_or_push_out_the_real_routes():

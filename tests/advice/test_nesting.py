@@ -46,6 +46,7 @@ NEVER, MARGIN, COVERS = "limit_never_fires", "within_margin", "covers_slower_rou
         (["/s/*: 1s", "POST /s/a/b: 3s"], ["GET /s/{id}: 500ms", "POST /s/a/b: 2s"], []),
         (["/s/*: 1s"], ["/s: 500ms", "/s/*: 2s"], [(NEVER, 9, 5)]),
         (["GET /s/{sku}: 1s"], ["GET /s/{id}: 500ms", "GET /s/export: 1m"], [(COVERS, 9, 5)]),
+        (["GET /s/{a}: 305ms"], ["GET /s/{a}: 300ms", "GET /s/all: 1m"], [(MARGIN, 9, 4), (COVERS, 9, 5)]),
         (["GET /s/{sku}: 1s"], ["GET /s/{id}: 500ms", "GET /s/{id}.pdf: 1m"], [(COVERS, 9, 5)]),
         (["POST /q X-Op=a: 1s"], ["POST /q: 500ms", "POST /q X-Op=a: 2s"], [(NEVER, 9, 5)]),
         (["POST /q X-Op=b: 1s"], ["POST /q: 500ms", "POST /q?a=1: 2s"], [(COVERS, 9, 5)]),

@@ -183,6 +183,8 @@ CASES = [
           banner: |
             # no comment
               a: b
+          note: "one
+            two # three"
           enabled: no
           nothing:
           sidecar:
@@ -211,6 +213,11 @@ CASES = [
 def test_only_the_limits_change(before, after, limits, new, saved):
     assert edited(saved(before), limits, new) == saved(after)
     assert edited(saved(after), limits, new) == saved(after)
+
+
+def test_a_long_key_stays_on_its_line():
+    before = f"routes:\n  GET /{'long' * 50}: 1s\n  GET /a: 1s\n"
+    assert edited(before.encode(), {"GET /a": 20}).decode() == before.replace("/a: 1s", "/a: 20ms")
 
 
 def test_json_stays_json():

@@ -141,6 +141,62 @@ def test_the_services_can_wait_for_a_second_step(inject):
     assert inject(second.text, "--image", "a:2").pod()["initContainers"][0]["image"] == "a:2"
 
 
+TLS = "{tls: {secretName: ours, requireClientCertificate: true}}"
+
+
+@pytest.mark.parametrize("again", [["--config", "{timeout: 2s}"], ["--values", TLS]])
+def test_a_later_run_cannot_drop_what_an_earlier_one_was_given(inject, again):
+    flags = "--config", "{timeout: 2s}", "--values", TLS
+    once = inject(stream(workload()), *flags)
+    with pytest.raises(ConfigError, match="again too"):
+        inject(once.text, *again)
+    assert inject(once.text, *flags).text == inject(once.text).text == once.text
+
+
+def test_values_alone_can_be_given_twice_and_an_annotation_replaces_no_config(inject):
+    once = inject(stream(workload()), "--values", TLS)
+    assert inject(once.text, "--values", TLS).text == once.text
+    annotated = workload(annotations={"deadline-sidecar/values": "config: {timeout: 3s}"})
+    once = inject(stream(annotated), "--config", "{routes: {GET /a: 1s}}")
+    assert inject(once.text).text == once.text
+
+
+def test_a_sidecar_is_never_lost_in_silence(inject):
+    once = inject(stream(workload(containers=[{"name": "worker"}])), "--config", CALLS)
+    with pytest.raises(ConfigError, match="it has no port"):
+        inject(once.text, "--config", "{timeout: 2s}")
+    objects = inject(stream(workload(), service())).objects
+    objects[1]["metadata"]["annotations"]["deadline-sidecar/inject"] = "false"
+    with pytest.raises(ConfigError, match="leave out --keep-service"):
+        inject(stream(*objects), "--keep-service")
+
+
+def test_only_gives_no_workload_anothers_config(inject):
+    both = stream(workload(), workload(name="pay"))
+    assert "timeout" not in inject(
+        both, "--config", "{service: orders, timeout: 2s}", "--only", "pay"
+    ).config("pay")
+
+
+@pytest.mark.parametrize("record", ["{}", "[1]", '{"named": 1}', "{"])
+def test_a_damaged_record_is_named(inject, record):
+    with pytest.raises(ConfigError, match="is damaged"):
+        inject(stream(workload(annotations={"deadline-sidecar/added": record})), "--remove")
+
+
+def test_values_as_a_chart_has_them(inject):
+    assert inject(stream(workload()), "--values", "{replicas: 2, sidecar: {}}").pod()["initContainers"]
+    sidecar = inject(stream(workload()), "--values", "{env: [{name: DAY, value: 2024-01-01}]}").pod()[
+        "initContainers"
+    ]
+    assert variables_of(sidecar[0])["DAY"] == "2024-01-01"
+
+
+def test_a_service_whose_port_cannot_be_known_says_what_to_write(inject):
+    result = inject(stream(workload(), service()), "--config", "{upstream: 'unix:/run/a.sock'}")
+    assert "write `targetPort: 8800`" in result.notes
+
+
 def test_only_one_workload_and_its_service(inject):
     others = [workload(name="stock"), service("stock")]
     result = inject(stream(workload(), service(), *others), "--only", "orders")
@@ -210,6 +266,8 @@ OWN_PROXY = APP | {"env": [{"name": "HTTP_PROXY", "value": "http://proxy:3128"}]
             "file1.yaml:2: routes > GET /a: 2 has no unit",
         ),
         (stream(workload()), ["--values", "{nativ: false}"], "nativ"),
+        (stream(workload(), workload("StatefulSet")), [], "already a ConfigMap orders-sidecar"),
+        (stream(workload()), ["--kube-version", "1.28"], "native: false"),
         (stream(workload()), ["--only", "order"], "no such workload"),
         (stream(workload(), workload(name="b")), ["--config", "{service: c}"], "no workload has that name"),
         (stream(workload(annotations={"deadline-sidecar/inject": "flase"})), [], 'write "false"'),

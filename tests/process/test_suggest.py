@@ -94,6 +94,12 @@ def test_the_limits_of_several_services_nest_in_their_files(chain):
     assert not list(paths[0].parent.glob(".*.yaml.*"))
 
 
+def test_a_call_stays_above_a_limit_that_is_not_written(chain):
+    ports, paths = [each.admin_port for each in chain], [each.config for each in chain]
+    assert sidecar_command("suggest", *ports, "--percentile", 50, "--write", paths[0]).returncode == 0
+    assert sidecar_command("check", *paths).returncode == 0
+
+
 def test_several_services_are_printed_apart_and_a_dependency_with_no_calls_is_named(chain):
     arguments = "suggest", *(each.admin_port for each in chain), "--percentile", 50
     text = sidecar_command(*arguments).stdout

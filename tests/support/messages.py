@@ -200,7 +200,7 @@ def is_matter_of_taste(fault):
 
 def parse_requests(pieces):
     """By our parsers: each whole request as (method, target, body, what is forwarded), and the fault."""
-    edits = HeaderEdits(OBSERVED, Upstream(endpoint=Endpoint(Address("h", 80))), True, False, False)
+    edits = HeaderEdits(OBSERVED, Upstream(endpoint=Endpoint(Address("h", 80))), False, False)
     parser, heads = RequestParser(edits), request_reader()
     validated, body = [], None
     try:

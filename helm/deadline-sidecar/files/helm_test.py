@@ -7,7 +7,7 @@ import sys
 from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
 from pathlib import Path
 
-SECRET = Path(os.environ.get("SECRET", "/etc/sidecar-tls"))
+SECRET = Path("/etc/sidecar-tls")
 
 
 def connect() -> HTTPConnection:

@@ -13,7 +13,7 @@ from typing import Any
 
 from aiohttp import ClientSession, TCPConnector
 
-from sidecar.app import App
+from sidecar.app import App, EventLog
 from sidecar.cli.demo.services import Service
 from sidecar.cli.run import run_until_stopped
 from sidecar.config.source import Source
@@ -61,7 +61,7 @@ Ctrl-C stops it.
 Facts = Mapping[str, object]
 
 
-class _InnerLog(Log):
+class _InnerLog:
     """Puts what an inner sidecar says of requests in the front one's log, under its name."""
 
     def __init__(self, name: str, front: Log) -> None:
@@ -89,7 +89,7 @@ class _Chain:
         self.services: dict[str, Service] = {}
 
     async def prepend(
-        self, name: str, log: Log, environ: Mapping[str, str], flags: Mapping[str, str]
+        self, name: str, log: EventLog, environ: Mapping[str, str], flags: Mapping[str, str]
     ) -> Facts:
         """Return the fields of its sidecar's `started` event."""
         service = self.services[name] = Service(name, self._head, self._client)

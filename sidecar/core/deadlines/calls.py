@@ -59,7 +59,7 @@ def add_call(calls: list[Call], call: Call) -> None:
     calls.append(call)
 
 
-def in_words(upstream: str, route: str, result: str, took_s: float) -> str:
+def culprit_text(upstream: str, route: str, result: str, took_s: float) -> str:
     """As a culprit is named."""
     return f"{upstream}{'' if route == DEFAULT_LABEL else ' ' + route}: {result} after {whole_ms(took_s)} ms"
 
@@ -79,5 +79,5 @@ def culprit_among(calls: list[Call], parent_s: float, now: float) -> str:
         return late_call.culprit
     for call in calls:
         if call.took_s(now) > parent_s / 2:
-            return in_words(call.upstream, call.route, call.result, call.took_s(now))
+            return culprit_text(call.upstream, call.route, call.result, call.took_s(now))
     return ""

@@ -36,11 +36,9 @@ _SAID_BY_TLS: Final = _spellings(b"x-forwarded-proto") + _spellings(b"x-forwarde
 class HeaderEdits:
     """What is done to each request of one cluster when it arrives."""
 
-    def __init__(
-        self, cluster: ClusterInfo, upstream: Upstream, listed: bool, remote: bool, over_tls: bool
-    ) -> None:
-        """A host that is not `listed` keeps the client's own Host. The last two speak of the callers."""
-        endpoint = upstream.endpoint
+    def __init__(self, cluster: ClusterInfo, upstream: Upstream, remote: bool, over_tls: bool) -> None:
+        """The last two speak of the callers. A host that is not listed keeps the client's own Host."""
+        endpoint, listed = upstream.endpoint, cluster.listed
         self.over_tls = over_tls
         self.inbound = inbound = cluster.direction == INBOUND
         self.linked = cluster.linked
@@ -64,6 +62,7 @@ class HeaderEdits:
         self.names += (TRACEPARENT, TRACESTATE) * self.traced
         # What a protocol has worked out for each arrangement of fields, under these edits.
         self.shapes: dict[Hashable, object] = {}
+        self.templates: object = None  # of HTTP/1.1's usual heads
 
 
 class Positions:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
-from sidecar.core.deadlines.calls import culprit_among, in_words, longest_timed_out
+from sidecar.core.deadlines.calls import culprit_among, culprit_text, longest_timed_out
 from sidecar.core.durations import whole_ms
 from sidecar.core.failure.causes import Cause
 from sidecar.core.failure.cors import cors_fields
@@ -103,7 +103,7 @@ def _timeout_behind(exchange: Exchange, now: float) -> tuple[str, str]:
 
 def as_culprit(exchange: Exchange, result: str, now: float) -> str:
     took_s = now - exchange.deadline.started_at
-    return in_words(exchange.cluster.upstream_name, exchange.route.label, result, took_s)
+    return culprit_text(exchange.cluster.upstream_name, exchange.route.label, result, took_s)
 
 
 def report_failure(

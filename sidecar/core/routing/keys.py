@@ -9,11 +9,12 @@ from enum import IntEnum
 from msgspec import Struct
 
 from sidecar.core.message.paths import decode_unreserved, query_of
+from sidecar.core.message.syntax import TOKEN
 
 MOST_SEGMENTS = 64
 LONGEST_KEY = 2000
 
-HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+HEADER_NAME = re.compile(TOKEN.decode())
 _METHOD = re.compile(r"[A-Za-z][-_A-Za-z]*")
 _PARAMETER = re.compile(r"\{[\w.-]+\}")
 _REGEX = re.compile(r"[\[\]\\|^]|\.[*+]|\(\?|\$$|^~")

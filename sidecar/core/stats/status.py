@@ -61,7 +61,7 @@ class Status(Struct, kw_only=True):
     time: datetime
     ready: bool
     loop_lag_ms: float
-    local: bool  # whether this peer may see /requests
+    local: bool  # whether this peer may see /requests and /unrouted
     config: ConfigStatus
     bounds_ms: list[float]
     routes: list[RouteStatus] = []  # the last member, so that it can be sent in pieces

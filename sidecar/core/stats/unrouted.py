@@ -8,6 +8,7 @@ import re
 from math import inf
 from typing import Final
 
+from sidecar.core.message.dialects import GRPC_UNIMPLEMENTED
 from sidecar.core.message.paths import segments_of
 
 MOST_KINDS: Final = 2000
@@ -18,7 +19,7 @@ BURST_S: Final = 10.0
 
 ID: Final = "{id}"
 
-_METHOD: Final = re.compile(rb"[A-Z][-_A-Z]{0,23}")
+_METHOD: Final = re.compile(rb"(?!ALL$|ANY$)[A-Z][-_A-Z]{0,23}")
 _NAME: Final = re.compile(rb"[\w.~-][\w.~:-]{0,127}")
 # `v2`, `oauth2` and `sha256` are names. Numbers, dates, hashes, `42.json` and `SKU-7` are not.
 _VARYING: Final = re.compile(rb"[-.:]*[0-9]+(?:[-.:_].*)?|(?:[^0-9]*[0-9]){4}.*|.*[-_:][0-9]+|.{48,}")
@@ -29,7 +30,7 @@ Kind = tuple[str, str, str, str, str, bool]
 
 def is_sign_of_a_route(status: int, grpc_status: int) -> bool:
     """Not what a scanner gets, nor a reply that is given whatever the path."""
-    return (0 < status < 400 or status == 500 or status == 504) and grpc_status != 12
+    return (0 < status < 400 or status == 500 or status == 504) and grpc_status != GRPC_UNIMPLEMENTED
 
 
 def masked_path(method: bytes, target: bytes, is_rpc: bool) -> str:
