@@ -52,6 +52,7 @@ class Compile(BuildHookInterface):
         # Calls within the library are then direct, and can be inlined.
         usual = os.environ.get("CFLAGS", sysconfig.get_config_var("CFLAGS"))
         environment = os.environ | {"CFLAGS": f"{usual} -fno-semantic-interposition -fno-plt"}
+        environment.setdefault("MYPYC_OPT_LEVEL", "2")  # as fast as 3, and a tenth smaller
         if subprocess.run(command, cwd=work, env=environment, check=wish == "1").returncode:
             self.app.display_warning("mypyc could not compile, so this build is plain Python")
             return

@@ -4,7 +4,6 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 from time import time
 from typing import NamedTuple
 
@@ -30,7 +29,7 @@ from sidecar.cli.console import (
 from sidecar.cli.main import EXIT_FAILURE, EXIT_USAGE
 from sidecar.config.certificates import untimely
 from sidecar.config.document import compose_all
-from sidecar.config.errors import ConfigError, Mistakes
+from sidecar.config.errors import ConfigError, Mistakes, closest
 from sidecar.config.files import MOST_FILE_BYTES
 from sidecar.config.origins import Traced
 from sidecar.config.plain import plain
@@ -161,7 +160,7 @@ def _unchecked(config: Traced, configs: list[Traced]) -> Iterator[str]:
     services = [other.settings.service for other in configs if other is not config]
     for name, cluster in outbound.dependencies.items() if outbound else ():
         if cluster.routes.routes[:-1] and not owners_of(name, configs):
-            close = "".join(f" (is it {service}?)" for service in get_close_matches(name, services, n=1))
+            close = f" (is it {service}?)" if (service := closest(name, services)) else ""
             yield f"the calls to {name}: no config given has `service: {name}`{close}"
 
 

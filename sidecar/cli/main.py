@@ -6,7 +6,6 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from difflib import get_close_matches
 from importlib import import_module
 from io import TextIOWrapper
 from textwrap import indent
@@ -14,7 +13,7 @@ from typing import NoReturn
 
 from sidecar import __version__
 from sidecar.cli.usage import ARGUMENTS, COMMANDS, OVERVIEW
-from sidecar.config.errors import ConfigError
+from sidecar.config.errors import ConfigError, closest
 
 EXIT_FAILURE, EXIT_USAGE, EXIT_INTERRUPTED = 1, 2, 130
 
@@ -55,7 +54,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
 
 def _did_you_mean(word: str, known: Sequence[str]) -> str:
-    return "".join(f": did you mean {close}?" for close in get_close_matches(word, known, n=1))
+    return f": did you mean {close}?" if (close := closest(word, known)) else ""
 
 
 def parse_arguments(words: list[str]) -> argparse.Namespace:

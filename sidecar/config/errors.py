@@ -1,6 +1,7 @@
 """A config's mistakes, all at once, each with its place and what to write."""
 
 import re
+from collections.abc import Iterable
 from typing import NoReturn
 
 MOST_REPORTED = 200
@@ -9,6 +10,12 @@ KeyPath = tuple[str, ...]
 
 # Of a URL, with its scheme or without, that stands where a message quotes it.
 _CREDENTIALS = re.compile(r"(?:(?<=://)|(?<=:)(?!\w*:?//))\S{1,4096}(?=@)")
+
+
+def closest(word: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    from difflib import get_close_matches  # only now, so that a sidecar does not keep it in memory
+
+    return next(iter(get_close_matches(word, known, n=1, cutoff=likeness)), None)
 
 
 class ConfigError(Exception):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from difflib import get_close_matches
 from functools import cache, lru_cache
 from typing import Any, cast
 
@@ -10,7 +9,7 @@ import yaml
 from msgspec import inspect
 
 from sidecar.config.document import NO_BREAK_ADVICE, is_null, layers_of, line_of
-from sidecar.config.errors import KeyPath, Mistakes, UnknownValue
+from sidecar.config.errors import KeyPath, Mistakes, UnknownValue, closest
 from sidecar.config.schema import EXTENSION_PREFIX, File
 
 MOST_ENTRIES = 200_000  # aliases can make a small file stand for a huge one
@@ -171,6 +170,6 @@ def _unknown(key: str, known: tuple[str, ...]) -> str:
         return NO_BREAK_ADVICE
     if "/" in key:
         return "this looks like a route: indent it one level under `routes:`"
-    if close := get_close_matches(key.lower(), known, n=1, cutoff=0.7):
-        return f"unknown key: write {close[0]}"
+    if close := closest(key.lower(), known, 0.7):
+        return f"unknown key: write {close}"
     return f"unknown key: write one of {', '.join(sorted(known))}"

@@ -10,10 +10,10 @@ few arrangements of them. Each is thought through once, and the result, its shap
 
 import re
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import Final
 
 from sidecar.core.message.request import Head
+from sidecar.net.memory import SMALL_BYTES
 
 # In place of a body's length.
 UNSTATED: Final = -1
@@ -99,13 +99,14 @@ def add_line(parts: list[bytes], name: bytes, value: bytes) -> None:
 class WholeHead(Head):
     def __init__(self, head: bytes) -> None:
         self._head = head
+        self._lower = head.lower() if len(head) <= SMALL_BYTES else b""  # a large one is charged one copy
 
     def values(self, name: bytes) -> list[bytes]:
-        if name not in self._head.lower():  # which is far quicker than the search
-            return []
-        return [value.strip(b" \t") for value in _finder(name)(self._head)]
-
-
-@lru_cache(maxsize=256)
-def _finder(name: bytes) -> Callable[[bytes], list[bytes]]:
-    return re.compile(rb"\r\n(?i:%s):([^\r]*)" % re.escape(name)).findall
+        lower, line, values = self._lower or self._head.lower(), b"".join((b"\r\n", name, b":")), []
+        at = lower.find(line)
+        while at >= 0:
+            at += len(line)
+            end = self._head.find(13, at)
+            values.append((self._head[at:] if end < 0 else self._head[at:end]).strip(b" \t"))
+            at = lower.find(line, at)
+        return values

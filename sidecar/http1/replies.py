@@ -69,7 +69,7 @@ def forwarded(shape: ReplyShape, parts: list[bytes]) -> tuple[ReplyShape, bytes,
 
 def render_failure(failure: Failure, traits: RequestTraits, keep_alive: bool) -> bytes:
     fields, body = failure.render()
-    fields.insert(1, (b"Content-Length", str(len(body)).encode()))
+    fields.insert(1, (b"Content-Length", b"%d" % len(body)))
     parts = [_status_line(failure.status)]
     for name, value in fields:
         add_line(parts, name, value)

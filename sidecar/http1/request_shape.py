@@ -29,6 +29,7 @@ PLAIN: Final = traits_for(False, False, False, False)
 
 @dataclass
 class RequestShape:
+    method: bytes
     traits: RequestTraits
     keep_alive: bool
     expects_continue: bool
@@ -68,6 +69,7 @@ def request_shape(method: bytes, minor: bytes, marks: bytes, edits: HeaderEdits)
         added += (b"" if kept == offers else b"\r\nUpgrade: " + b", ".join(kept)) + b"\r\nConnection: Upgrade"
 
     return RequestShape(
+        method=method,
         traits=traits_for(method == b"HEAD", method == b"CONNECT", upgrade, http10),
         keep_alive=b"close" not in layout.options and (not http10 or b"keep-alive" in layout.options),
         expects_continue=not http10 and b"100-continue" in layout.members(b"expect"),

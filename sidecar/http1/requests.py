@@ -111,10 +111,10 @@ class RequestParser:
         """If the data begins with a whole head of a usual kind: its request, and what follows."""
         shape, parts, rest = self._templates.recognize(data, limit, None)
         if isinstance(shape, RequestShape):
-            words = parts[0].split(b" ", 2)
-            if is_visible(words[1]):
-                size = len(data) - len(rest) - 4
-                return self._request(words[0], words[1], shape, parts, size, peer, identity), rest
+            first, start = parts[0], len(shape.method) + 1
+            target = first[start : first.find(32, start)]
+            if is_visible(target):
+                return self._request(target, shape, parts, len(data) - len(rest) - 4, peer, identity), rest
         return None, data
 
     def parse(self, head: bytes, peer: bytes, identity: bytes = b"") -> Http1Request:
@@ -133,18 +133,12 @@ class RequestParser:
             remember(edits.shapes, key, method + marks, shape)
         if self._templates.missed():
             self._templates.learn(head, method + b" ", b"[^ ]++ " + re.escape(version[:8]), shape, None)
-        return self._request(method, target, shape, parts, len(head), peer, identity)
+        return self._request(target, shape, parts, len(head), peer, identity)
 
     def _request(
-        self,
-        method: bytes,
-        target: bytes,
-        shape: RequestShape,
-        parts: list[bytes],
-        size: int,
-        peer: bytes,
-        identity: bytes,
+        self, target: bytes, shape: RequestShape, parts: list[bytes], size: int, peer: bytes, identity: bytes
     ) -> Http1Request:
+        method = shape.method
         for index in shape.dropped:
             parts[index] = b""
         if shape.rewritten:

@@ -19,8 +19,8 @@ from sidecar.http1.layout import Splitter
 
 MOST_TEMPLATES: Final = 8
 MOST_LINES: Final = 64
-MISSES_IN_A_ROUND: Final = 64
-LEAST_HITS_IN_A_ROUND: Final = 12
+MISSES_UNTIMED: Final = 64
+MISSES_FOR_A_HIT: Final = 8  # with more, a template costs the other heads as much as it saves
 LEARN_EVERY_S: Final = 0.2  # in the whole process, since compiling one can take a millisecond
 
 _ANY_VALUE: Final = rb"[^\r]*+"
@@ -36,7 +36,7 @@ class _Template:
     ) -> None:
         """The pattern has a group for each of the parts that is not empty, apart from the marks."""
         self.start = start
-        self.match: Callable[[bytes], re.Match[bytes] | None] = re.compile(pattern, re.DOTALL).match
+        self.match: Callable[[bytes], re.Match[bytes] | None] = re.compile(pattern).match
         re.purge()  # or the module would keep it long after it had been dropped
         self.marks = [part if at % 3 == 1 else b"" for at, part in enumerate(parts)]
         self.groups_at = [at for at, part in enumerate(parts) if part and at % 3 != 1]
@@ -83,13 +83,13 @@ class Templates:
     def missed(self) -> bool:
         """A valid head has taken the ordinary way. Return whether to learn from it."""
         self._misses += 1
-        if self._misses < MISSES_IN_A_ROUND:
+        if self._misses % MISSES_UNTIMED or monotonic() < pace.learns_at:
             return False
-        used = [each for each in self._templates if each.hits >= LEAST_HITS_IN_A_ROUND]
+        used = [each for each in self._templates if each.hits * MISSES_FOR_A_HIT >= self._misses]
         self._misses, self._templates = 0, sorted(used, key=lambda each: -each.hits)
         for template in used:
             template.hits = 0
-        return len(used) < MOST_TEMPLATES and monotonic() >= pace.learns_at
+        return len(used) < MOST_TEMPLATES
 
     def learn(self, head: bytes, start: bytes, start_ends: bytes, shape: object, context: object) -> None:
         """Its first line is the text `start`, and then the pattern `start_ends`."""
@@ -116,7 +116,7 @@ class Templates:
                 names = [line.partition(b":")[0] for line in part.split(b"\r\n")[1:]]
                 lines = [b"\r\n%s:%s" % (re.escape(name), self._value(name.lower())) for name in names]
                 pattern += b"(%s%s)" % (b"" if at else first_line, b"".join(lines))
-        return pattern + b"\r\n\r\n(.*)"
+        return pattern + b"\r\n\r\n((?s:.*))"
 
     def _value(self, name: bytes) -> bytes:
         condition = self.splitter.conditions.get(name)

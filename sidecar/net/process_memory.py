@@ -50,21 +50,22 @@ def _trim() -> None:
 
 class ProcessMemory:
     def __init__(self, limit: int | None) -> None:
-        self._least_bytes = self._other_bytes = self._trimmed_to_bytes = _resident_bytes()
+        self._least_bytes = self._other_bytes = _resident_bytes()
         self.configure(limit)
 
     def configure(self, limit: int | None) -> None:
         memory.fit(limit or cgroup_limit(), self._other_bytes)
 
     async def watch(self) -> None:
+        trimmed_to_bytes = _resident_bytes()
         while True:
             await asyncio.sleep(LOOK_EVERY_S_WHEN_TIGHT if memory.is_tight else LOOK_EVERY_S)
             self._measure()
-            if self._other_bytes > self._trimmed_to_bytes + WORTH_TRIMMING_BYTES:
+            if self._other_bytes > trimmed_to_bytes + WORTH_TRIMMING_BYTES:
                 _trim()
                 self._measure()
-                self._trimmed_to_bytes = self._other_bytes
-            self._trimmed_to_bytes = min(self._trimmed_to_bytes, self._other_bytes)
+                trimmed_to_bytes = self._other_bytes
+            trimmed_to_bytes = min(trimmed_to_bytes, self._other_bytes)
             memory.fit(memory.limit, self._other_bytes)
 
     def _measure(self) -> None:

@@ -68,7 +68,7 @@ def heads(seed, first_lines, fixed):
 
 def learning(step):
     templates.pace.learns_at = 0.0
-    for _ in range(templates.MISSES_IN_A_ROUND):
+    for _ in range(templates.MISSES_UNTIMED):
         step()
 
 

@@ -48,3 +48,9 @@ def test_a_mesh_is_not_local(start):
     assert b"private-" in sidecar.admin("/overview").body
     wire = sidecar.connect(sidecar.admin_port, source="127.0.0.6")
     assert b"private-" not in wire.send(request("GET /overview")).read_message().body
+
+
+def test_other_paths_and_methods_are_refused(pair):
+    sidecar, _ = pair
+    asked = [("/nothing", "GET"), ("/requests/", "GET"), ("/metrics", "POST"), ("/healthz?a=b", "GET")]
+    assert [sidecar.admin(*each).status for each in asked] == [404, 404, 405, 200]

@@ -51,11 +51,12 @@ class Failure:
         member = own_member(problem.service, self.cause, self._gist)
         fields = [
             (b"Content-Type", self.content_type),
-            (b"Proxy-Status", member + self.status_parameters),
+            (b"Proxy-Status", member + self.status_parameters if self.status_parameters else member),
             (b"X-Request-Id", self.request_id[:LONGEST_ECHO_BYTES]),
             (b"Cache-Control", b"no-store"),
-            *self.cors,
         ]
+        if self.cors:
+            fields += self.cors
         if problem.queued_ms is not None:
             fields.append((b"Retry-After", RETRY_AFTER_S))
         if dialect is Dialect.HTTP:

@@ -1,7 +1,7 @@
 """Counts, logs and records what happens to a request."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, Final
 
 from sidecar.core.deadlines.calls import culprit_among, culprit_text, longest_timed_out
 from sidecar.core.durations import whole_ms
@@ -25,6 +25,8 @@ from sidecar.core.message.trace_context import TRACEPARENT, read_traceparent
 from sidecar.core.stats.activity import HIDDEN, LATE
 from sidecar.core.stats.recent import Record
 from sidecar.core.stats.unrouted import is_sign_of_a_route, masked_path
+
+_SHED: Final = Cause.SHED
 
 
 def request_ended(exchange: Exchange, kind: int, now: float) -> float:
@@ -116,12 +118,7 @@ def report_failure(
     error: str = "",
 ) -> Failure:
     """Count it, log it, record it, and return what the caller is to be told."""
-    cluster, route, parent, identity = (
-        exchange.cluster,
-        exchange.route,
-        exchange.as_parent,
-        _identity(exchange),
-    )
+    cluster, route, parent, is_shed = exchange.cluster, exchange.route, exchange.as_parent, cause is _SHED
     limit_s, source = exchange.stated_limit(cause.is_timeout)
     limit_ms = whole_ms(limit_s)
     detail = _detail(cause.wording, cluster.upstream_name, route.label if route.key else "", limit_ms)
@@ -136,8 +133,8 @@ def report_failure(
         service=cluster.service,
         upstream=cluster.upstream_name,
         route=route.label,
-        request_id=identity["request_id"],
-        trace_id=identity.get("trace_id"),
+        request_id=as_text(exchange.request.request_id),
+        trace_id=_trace_id(exchange) if is_shed else _identity(exchange).get("trace_id"),
         upstream_state=exchange.upstream_state(cause),
         outcome="unknown" if exchange.sent else "not_sent",
         retry_safe=not exchange.sent or exchange.idempotent,
@@ -156,7 +153,7 @@ def report_failure(
             failure.status_parameters += call_timeout_parameters(late_call, exchange.policy.reveal_calls)
     if cluster.cors_origins:
         failure.cors = cors_fields(cluster.cors_origins, exchange.request)
-    if cause is Cause.SHED:  # there may be thousands a second, so the gate logs their sum
+    if is_shed:  # there may be thousands a second, so the gate logs their sum
         problem.queued_ms = whole_ms(exchange.queued_s)
     else:
         _log_failure(exchange, failure, mode, culprit, error, now)
@@ -168,22 +165,20 @@ def report_failure(
 def _count_failure(
     exchange: Exchange, cause: Cause, limit_ms: int, source: str, mode: str, culprit: str, now: float
 ) -> None:
-    totals = exchange.cluster.totals
-    if cause.is_timeout:
-        exchange.counts.timeouts[cause.label, source, mode] += 1
+    totals, label, is_timeout = exchange.cluster.totals, cause.label, cause.is_timeout
+    if is_timeout:
+        exchange.counts.timeouts[label, source, mode] += 1
     else:
-        exchange.counts.failures[cause.label] += 1
-    if cause is Cause.CALLER_GONE and exchange.phase == STREAMING:  # that is how most streams end
+        exchange.counts.failures[label] += 1
+    if exchange.phase == STREAMING and cause is Cause.CALLER_GONE:  # that is how most streams end
         return
     if not exchange.overran:
-        exchange.route.activity.note(
-            (cause.label, source if cause.is_timeout else "", mode), limit_ms, culprit, now
-        )
+        exchange.route.activity.note((label, source if is_timeout else "", mode), limit_ms, culprit, now)
     if mode == "observe":
         totals.observed += 1
-    elif cause.is_timeout:
+    elif is_timeout:
         totals.timed_out += 1
-    elif cause is Cause.SHED:
+    elif cause is _SHED:
         totals.shed += 1
     else:
         totals.failed += 1
@@ -227,11 +222,17 @@ def _calls_of(exchange: Exchange, now: float) -> list[dict[str, object]] | None:
     return None if parent is None else [call.describe(now) for call in parent.calls]
 
 
+def _trace_id(exchange: Exchange) -> str | None:
+    span = exchange.span
+    trace = read_traceparent(exchange.request.values(TRACEPARENT)) if span is None else span.context
+    return None if trace is None else trace.trace_id.decode()
+
+
 def _identity(exchange: Exchange) -> dict[str, Any]:
     """A timeout needs it four times over."""
     if exchange.identity is not None:
         return exchange.identity
-    cluster, request, span = exchange.cluster, exchange.request, exchange.span
+    cluster, request = exchange.cluster, exchange.request
     identity: dict[str, Any] = {
         "request_id": as_text(request.request_id),
         "direction": cluster.direction,
@@ -242,9 +243,8 @@ def _identity(exchange: Exchange) -> dict[str, Any]:
     }
     if exchange.as_call is not None:
         identity["parent_id"] = as_text(exchange.as_call.parent_id)
-    trace = read_traceparent(request.values(TRACEPARENT)) if span is None else span.context
-    if trace is not None:
-        identity["trace_id"] = trace.trace_id.decode()
+    if trace_id := _trace_id(exchange):
+        identity["trace_id"] = trace_id
     exchange.identity = identity
     return identity
 

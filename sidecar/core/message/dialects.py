@@ -36,8 +36,8 @@ class Dialect(Enum):
 
 def dialect_of(request: Request) -> tuple[Dialect, bytes]:
     """And the content type of its replies, if that follows the request's."""
-    for value in request.values(b"content-type")[:1] if request.is_rpc else []:
-        kind = value.partition(b";")[0].strip().lower()
+    if request.is_rpc and (types := request.values(b"content-type")):
+        kind = types[0].partition(b";")[0].strip().lower()
         if kind.startswith(RPC_TYPES) and len(kind) < 100 and kind.isascii() and kind.decode().isprintable():
             if b"/connect+" in kind:
                 return Dialect.CONNECT_STREAM, kind

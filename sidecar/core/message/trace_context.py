@@ -9,9 +9,10 @@ LONGEST_STATE_BYTES: Final = 512  # what the standard asks everyone to carry
 
 # A later version may add fields after these.
 _TRACEPARENT: Final = re.compile(
-    rb"(?:00(?=.{53}\Z)|(?!00|ff)[0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(?:-|\Z)"
+    rb"(?:00(?=.{53}\Z)|(?!00|ff)[0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?:-|\Z)"
 )
 UNSAMPLED: Final = rb"00-.{49}-0[02]"  # a pattern for most of the values that are
+_DIGITS: Final = b"0123456789abcdef"
 _ZERO: Final = 0x30
 _TWO: Final = 0x32
 _SAMPLED: Final = 1
@@ -40,7 +41,10 @@ class TraceContext:
 def read_traceparent(values: list[bytes]) -> TraceContext | None:
     """None unless there is exactly one, and it is valid."""
     found = _TRACEPARENT.match(values[0]) if len(values) == 1 else None
-    return None if found is None else TraceContext(found[1], found[2], int(found[3], 16) & _KNOWN_FLAGS)
+    if found is None:
+        return None
+    value = values[0]
+    return TraceContext(value[3:35], value[36:52], _DIGITS.find(value[54]) & _KNOWN_FLAGS)
 
 
 def is_plainly_unsampled(value: bytes) -> bool:
