@@ -42,7 +42,7 @@ async def test_the_route_that_fails_now_comes_first_until_it_has_recovered(page,
 
 
 async def test_a_stopped_service_is_one_entry_however_many_routes_it_has(page, start, service):
-    sidecar = start("connect: 20ms\nroutes:\n" + "".join(f"  /r{number}: 1m\n" for number in range(12)))
+    sidecar = start("routes:\n" + "".join(f"  /r{number}: 1m\n" for number in range(12)))
     service.close()
     assert {sidecar.ask(f"GET /r{number}").status for number in range(12)} == {503}
     await visit(page, sidecar)
