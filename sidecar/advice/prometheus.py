@@ -18,13 +18,16 @@ from sidecar.advice.suggestion import (
     COARSE,
     HIDDEN,
     MEASURED,
+    TOO_SLOW,
     Proposal,
     Suggestion,
     Wishes,
     as_duration,
     counted,
     facts_of,
+    note_lower_bound,
     notes_on_uncalled,
+    too_few,
 )
 from sidecar.advice.tail import samples_needed
 from sidecar.core.durations import format_duration
@@ -177,11 +180,11 @@ def _suggest_for(series: tuple[str, ...], history: _History, wishes: Wishes) -> 
     share, name, more = wishes.percentile / 100, f"p{wishes.percentile:g}", 1 + wishes.headroom
     low_ms, high_ms = _percentile_within(_real_durations(history, result), result.samples * (1 - share))
     if result.samples < samples_needed(share):
-        verdict = f"kept: too few samples ({name} needs {samples_needed(share):,})"
+        verdict = f"kept: {too_few(wishes)}"
     elif high_ms == inf:
         result.verdict = HIDDEN
         verdict = f"kept: the tail is hidden by {counted(result.hidden, 'request')} with no reply"
-        verdict = verdict if result.hidden else "kept: it is slower than can be measured"
+        verdict = verdict if result.hidden else f"kept: {TOO_SLOW}"
     else:
         most = as_duration(high_ms)
         verdict = (
@@ -195,9 +198,8 @@ def _suggest_for(series: tuple[str, ...], history: _History, wishes: Wishes) -> 
             result.verdict, verdict = COARSE, f"kept: {verdict}, and the buckets cannot tell where"
         else:
             result.verdict, result.percentile_ms, result.suggested_ms = MEASURED, high_ms, enough_ms
-    if low_ms and not result.suggested_ms:
-        result.at_least_ms = round(low_ms * more, 3)
-        verdict += f"; lower bound: at least {as_duration(result.at_least_ms)}"
+    if not result.suggested_ms:
+        verdict += note_lower_bound(result, low_ms, wishes)
     result.comment = f"{verdict}; {', '.join(facts_of(result))}"
     return result
 

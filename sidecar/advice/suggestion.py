@@ -19,6 +19,7 @@ FIRM_TAIL = 5  # with fewer samples than this beyond it, a percentile swings fro
 
 MEASURED, TOO_FEW, HIDDEN, SHARED = "measured", "too_few_samples", "tail_hidden", "shared_name"
 COARSE, DISCOVERED = "within_bucket", "discovered"
+TOO_SLOW = "it is slower than can be measured"
 SHARES_ITS_NAME = "it shares its name, and so its counts, with a route of another limit"
 
 
@@ -176,16 +177,26 @@ def _suggest_for(
     else:
         reasons = []
         if samples < samples_needed(share):
-            reasons.append(f"too few samples ({name} needs {samples_needed(share):,})")
+            reasons.append(too_few(wishes))
         if result.hidden:
             result.verdict = TOO_FEW if reasons else HIDDEN
             reasons.append(f"the tail is hidden by {_hiders(result.hidden, counts)}")
-        verdict = f"kept: {', and '.join(reasons) or 'it is slower than can be measured'}"
-        if floor_ms:
-            result.at_least_ms = round(floor_ms * (1 + wishes.headroom), 3)
-            verdict += f"; lower bound: at least {as_duration(result.at_least_ms)}"
+        verdict = f"kept: {', and '.join(reasons) or TOO_SLOW}"
+        verdict += note_lower_bound(result, floor_ms, wishes)
     result.comment = f"{verdict}; {', '.join(facts)}"
     return result
+
+
+def too_few(wishes: Wishes) -> str:
+    return f"too few samples (p{wishes.percentile:g} needs {samples_needed(wishes.percentile / 100):,})"
+
+
+def note_lower_bound(result: Suggestion, floor_ms: float, wishes: Wishes) -> str:
+    """The percentile is at least `floor_ms`. Return what its comment gains."""
+    if not floor_ms:
+        return ""
+    result.at_least_ms = round(floor_ms * (1 + wishes.headroom), 3)
+    return f"; lower bound: at least {as_duration(result.at_least_ms)}"
 
 
 def facts_of(result: Suggestion) -> list[str]:

@@ -22,11 +22,13 @@ def write_back(proposals: list[Proposal], names: Sequence[str], quiet: bool) -> 
     """Return those that have a file. No file is touched until all have been edited and read back."""
     files = [ConfigFile(name, read_input(name)) for name in dict.fromkeys(names)]
     chosen = _proposals_for(files, proposals)
+    if unwritten := [each for each in proposals if not any(each is own for own in chosen)]:
+        left = [each.service for each in unwritten]
+        chosen[0].notes.append(f"Not written, having no --write: {', '.join(left)}.")
+    for route in (route for each in unwritten for route in each.routes):
+        route.suggested_ms, route.is_pinned = None, True
     for file, proposal in zip(files, chosen, strict=True):
         file.adopt(proposal)
-    for unwritten in (each for each in proposals if each.service not in {own.service for own in chosen}):
-        for route in unwritten.routes:
-            route.suggested_ms, route.is_pinned = None, True
     nest(proposals)
     edited = [file.with_limits(proposal) for file, proposal in zip(files, chosen, strict=True)]
     _replace([(old, new) for old, new in zip(files, edited, strict=True) if new.data != old.data])
@@ -54,10 +56,7 @@ def _proposals_for(files: list[ConfigFile], proposals: list[Proposal]) -> list[P
             raise CommandError(
                 printable(f"{taken[file.service]} and {file.name} are both for {file.service}")
             )
-    chosen = [by_service[file.service] for file in files]
-    if others := [name for name in by_service if name not in taken]:
-        chosen[0].notes.append(f"Not written, having no --write: {', '.join(others)}.")
-    return chosen
+    return [by_service[file.service] for file in files]
 
 
 def _replace(files: list[tuple[ConfigFile, ConfigFile]]) -> None:

@@ -152,14 +152,13 @@ class Injection:
         if old is not None and not flags:  # so that a later step cannot lose its config
             old["image"] = self._options.image or old.get("image")
             return self.notes.append(f"{workload}: already has the sidecar, and keeps its config and values")
-        if old is None:
-            return self._put_in(workload, values, configs, flags, services)
-        if missing := [flag for flag in workload.record.get("flags", ()) if flag not in flags]:
+        earlier = [] if old is None else workload.record.get("flags", [])
+        if missing := [flag for flag in earlier if flag not in flags]:
             raise Unfit(f"it already has the sidecar: to change that, give its {missing[0]} again too")
         try:
             return self._put_in(workload, values, configs, flags, services)
         except NothingToDo as reason:
-            raise Unfit(f"it would lose its sidecar: {reason}") from None
+            raise (reason if old is None else Unfit(f"it would lose its sidecar: {reason}")) from None
 
     def _put_in(
         self,
