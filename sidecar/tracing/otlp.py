@@ -4,7 +4,6 @@ It fills the official messages directly: the SDK's own spans and encoder take fo
 """
 
 from functools import lru_cache
-from time import monotonic, time_ns
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
@@ -17,9 +16,11 @@ from opentelemetry.sdk.resources import OTELResourceDetector
 
 from sidecar import __version__
 from sidecar.core.stats.spans import Span
+from sidecar.tracing.wall_clock import WallClock
 
 SCOPE = "deadline-sidecar"
 
+_CLOCK = WallClock()
 # OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES
 _STATED_RESOURCE = {name: str(value) for name, value in OTELResourceDetector().detect().attributes.items()}
 # These seldom come twice, or may be long.
@@ -52,7 +53,7 @@ class Batch:
         of_scope = of_resource.scope_spans.add()
         of_scope.scope.name, of_scope.scope.version = SCOPE, __version__
         self._spans = of_scope.spans
-        self._epoch_ns = time_ns() - int(monotonic() * 1e9)
+        self._epoch_ns = _CLOCK.offset_ns()
 
     def __len__(self) -> int:
         return len(self._spans)

@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from sidecar.core.message.trace_context import TraceContext
+from sidecar.core.stats.spans import SERVER, Span, SpanQueue
+from sidecar.tracing.otlp import Batch
 from tests.support.collector import Collector
 from tests.support.process import COMMAND
 from tests.support.upstreams import Upstream
@@ -105,9 +108,18 @@ def test_a_timeout_is_exported_at_once_and_its_try_waits_for_the_late_reply(trac
         "response_timeout",
         201,
     )
+    assert client.began_ns >= server.began_ns
     assert client.attributes["sidecar.late_ms"] == pytest.approx(
         (client.ended - server.began) * 1000 - 300, abs=5
     )
+
+
+def test_spans_that_began_together_are_exported_so_in_any_batch():
+    span = Span(SpanQueue(), TraceContext(TRACE.encode(), CALLER.encode(), 1, b""), SERVER, "GET", {}, 7.0)
+    batches = [Batch("orders") for _ in range(100)]
+    for batch in batches:
+        batch.add(span)
+    assert len({batch.encode() for batch in batches}) == 1
 
 
 def test_a_try_that_is_never_answered_says_so(traced, collector):

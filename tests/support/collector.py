@@ -29,6 +29,7 @@ def _spans_in(body):
                     state=span.trace_state,
                     name=span.name,
                     kind=Span.SpanKind.Name(span.kind).removeprefix("SPAN_KIND_"),
+                    began_ns=span.start_time_unix_nano,
                     began=span.start_time_unix_nano / 1e9,
                     ended=span.end_time_unix_nano / 1e9,
                     failed=span.status.code == Status.STATUS_CODE_ERROR,
@@ -77,7 +78,7 @@ class Collector:
         eventually(lambda: len(found()) >= count, f"{count} spans")
         assert len(found()) == count
         return sorted(
-            found(), key=lambda span: (span.began, ["SERVER", "INTERNAL", "CLIENT"].index(span.kind))
+            found(), key=lambda span: (span.began_ns, ["SERVER", "INTERNAL", "CLIENT"].index(span.kind))
         )
 
     def close(self):
