@@ -149,8 +149,12 @@ def discover(proposal: Proposal, kinds: Sequence[UnroutedKind]) -> None:
         else:
             found += _without_harm(list(_routes(_unmeasured(default), own)), listed, proposal.notes)
     proposal.routes += found
-    proposal.notes.append(
-        "New routes keep the limit that their requests have today. Run this again once they have had traffic."
-        if found
-        else "No request that matched no route was seen."
-    )
+    if found:
+        proposal.notes.append(
+            "New routes keep the limit that their requests have today. "
+            "Run this again once they have had traffic."
+        )
+    elif kinds:
+        proposal.notes.append("Some requests matched no route, but none of them gave a route to propose.")
+    else:
+        proposal.notes.append("No request that matched no route was seen.")

@@ -149,3 +149,12 @@ def test_any_target_gives_a_valid_key_that_fits_it(seed):
         assert len(path) <= LONGEST_PATH and parse_key(path)
         table = parse(f"{UPSTREAM}routes: {{'{path}': 1s}}").inbound.routes
         assert table.match(make_request(line)).key == path
+
+
+def test_it_says_that_it_saw_no_request_only_if_it_saw_none():
+    for lines, says_so in (([], True), (["GET /report"] * 50, False)):
+        traffic = Traffic("routes: {'/report?full': 1s}").get(lines)
+        proposal = propose([traffic.status], Wishes())
+        discover(proposal, list(filter(None, describe_unrouted(traffic.sample, traffic.settings))))
+        assert not traffic.proposed
+        assert ("No request that matched no route was seen." in proposal.notes) == says_so
