@@ -86,7 +86,7 @@ def explain(config: Traced, method: str, target: str, headers: list[str]) -> Exp
     route = exchange.route
     cluster.registries.sample_share = 0.0  # what is said must not depend on chance
     outcome = admit(exchange, has_body=False, now=_NOW)
-    limit_s, limit_source = exchange.stated_limit(passed=True)
+    limit_s, limit_source = exchange.deadline.stated(passed=True)
     if request.length:
         exchange.deadline.upload_began()
     if outcome is None and exchange.deadline.ends_at <= _NOW:

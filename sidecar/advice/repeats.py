@@ -75,7 +75,7 @@ def _if_slow(exchange: Exchange, unsafe: str) -> Verdict:
     policy = exchange.policy
     if policy.hedge_s == NO_HEDGE:
         return Verdict(False, "`hedge` is off")
-    limit_s = min(exchange.stated_limit(passed=True)[0], policy.timeout_s)
+    limit_s = min(exchange.deadline.stated(passed=True)[0], policy.timeout_s)
     obstacle = _obstacle_to_hedge(policy, limit_s, exchange.cluster.admission.concurrency)
     if unsafe or obstacle:
         return Verdict(False, obstacle.why if obstacle and not unsafe else unsafe)

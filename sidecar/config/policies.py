@@ -13,6 +13,8 @@ from sidecar.core.routing.policy import Policy, Retry, StreamMode
 from sidecar.core.routing.server_cap import ServerCap
 from sidecar.core.routing.table import DEFAULT_LABEL, Route, RouteTable
 
+_LIMITS = ("timeout", "upload", "stream", "idle")
+
 
 def refine(policy: Policy, keys: PolicyKeys, path: KeyPath, mistakes: Mistakes) -> Policy:
     changes = given(keys, Policy.__dataclass_fields__)
@@ -30,8 +32,8 @@ def refine(policy: Policy, keys: PolicyKeys, path: KeyPath, mistakes: Mistakes) 
         changes["retry"] = _build_retry(keys.retry, policy.retry or Retry())
     if keys.server_cap is not None:
         changes["server_cap"] = _build_cap(keys.server_cap, (*path, "server_cap"), mistakes)
-    if isinstance(keys, RouteKeys) and keys.timeout_s is not None:
-        changes["timeout_source"] = "route"
+    if isinstance(keys, RouteKeys):
+        changes |= {f"{limit}_source": "route" for limit in _LIMITS if changes.get(f"{limit}_s", inf) != inf}
     if isinstance(keys, RouteKeys) and keys.concurrency is not None:
         changes["route_concurrency"] = keys.concurrency
     refined = replace(policy, **changes)

@@ -89,8 +89,8 @@ GRID = [
     ("upload: 200ms, idle: 2s", None, "body send events@10 uploaded@20", 2010, "idle_timeout", 2000, "route"),
     # stream and idle
     ("stream: true", None, "send", 1000, "response_timeout", 1000, "route"),
-    ("stream: true", None, "send head@900", 300_900, "idle_timeout", 300_000, "route"),
-    ("", None, "send events@900 moved@200000", 500_000, "idle_timeout", 300_000, "route"),
+    ("stream: true", None, "send head@900", 300_900, "idle_timeout", 300_000, "default"),
+    ("", None, "send events@900 moved@200000", 500_000, "idle_timeout", 300_000, "default"),
     ("stream: 5s", None, "send head@900 moved@5000", 5900, "body_timeout", 5000, "route"),
     ("stream: 5s", None, "send events@900 moved@5000", 5900, "body_timeout", 5000, "route"),
     ("stream: 5s, idle: 2s", None, "send head@900", 2900, "idle_timeout", 2000, "route"),

@@ -43,7 +43,7 @@ class Pod:
         return self._begin(self.clusters["other"], request, ms, budget)
 
     def limit(self, *arguments, **keywords):
-        limit_s, source = self.call(*arguments, **keywords).stated_limit(True)
+        limit_s, source = self.call(*arguments, **keywords).deadline.stated(True)
         return round(limit_s * 1000), source
 
 

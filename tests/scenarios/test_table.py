@@ -366,3 +366,17 @@ def test_row(either_scene, config, play, expected):
         expected.late,
         expected.abandoned,
     ]
+
+
+@pytest.mark.parametrize("key", ["timeout", "upload", "stream", "idle"])
+@pytest.mark.parametrize("source", ["route", "default"])
+def test_a_limits_source_is_where_its_own_key_was_written(scene, key, source):
+    """The other place has a `timeout`, which is as long wherever that lets the limit pass first."""
+    limit, other = f"{key}: 500ms", "timeout: 500ms" if key != "timeout" else "grace: 1s"
+    in_route, at_top = (limit, other) if source == "route" else (other, limit)
+    scene.begin(f"{at_top}\nroutes: {{/: {{{in_route}}}}}")
+    _, received = scene.send("POST /", end=key != "upload")
+    if key in ("stream", "idle"):
+        received.head(fields={"content-type": "text/event-stream"})
+    line = scene.sidecar.event("timeout")
+    assert (line["route"], line["limit_ms"], line["limit_source"]) == ("/", 500, source)

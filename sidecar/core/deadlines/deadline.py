@@ -177,23 +177,22 @@ class Deadline:
             left_s = min(left_s, self._policy.timeout_s)
         return max(left_s, LEAST_MARGIN_S)
 
-    def stated(self, route_source: str, passed: bool) -> tuple[float, str]:
-        """The limit that has `passed`, or else the one on the whole request, and its source.
-
-        `route_source` is that of the keys other than `timeout`.
-        """
+    def stated(self, passed: bool) -> tuple[float, str]:
+        """The limit that has `passed`, or else the one on the whole request, and its source."""
         running, policy = self.running if passed else self._ending, self._policy
         if running in (CALLER, CALLER_HEAD):
             return self._caller_s if running == CALLER else self._head_s, "caller"
         if running == PARENT:
             return self._parent_s, "parent"
         if running == CONNECT:
-            return self._connect_s, "default"
+            return self._connect_s, "default"  # no route can set it
         if running == IDLE:
-            return policy.idle_s, route_source
-        if self.route_s in (policy.timeout_s, inf):
+            return policy.idle_s, policy.idle_source
+        if self.route_s == inf:
             return policy.timeout_s, policy.timeout_source
-        return self.route_s, route_source
+        if self._route_limit == TIMEOUT:
+            return self.route_s, policy.timeout_source
+        return self.route_s, policy.upload_source if self._route_limit == UPLOAD else policy.stream_source
 
     @property
     def running_since_at(self) -> float:

@@ -236,10 +236,6 @@ class Exchange:
     def reply_is_moving(self, now: float) -> bool:
         return self._moved_at >= (self._head_at + now) / 2
 
-    def stated_limit(self, passed: bool) -> tuple[float, str]:
-        """The limit that a failure names, and its source."""
-        return self.deadline.stated("route" if self.route.key else "default", passed)
-
     def upstream_state(self, cause: Cause) -> str:
         if cause in UNREACHABLE:
             return "absent"

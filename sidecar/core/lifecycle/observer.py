@@ -119,7 +119,7 @@ def report_failure(
 ) -> Failure:
     """Count it, log it, record it, and return what the caller is to be told."""
     cluster, route, parent, is_shed = exchange.cluster, exchange.route, exchange.as_parent, cause is _SHED
-    limit_s, source = exchange.stated_limit(cause.is_timeout)
+    limit_s, source = exchange.deadline.stated(cause.is_timeout)
     limit_ms = whole_ms(limit_s)
     detail = _detail(cause.wording, cluster.upstream_name, route.label if route.key else "", limit_ms)
     problem = Problem(

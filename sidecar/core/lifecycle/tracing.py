@@ -151,7 +151,7 @@ def _note_budget(span: Span, name: str, exchange: Exchange, now: float) -> None:
 
 
 def _note_stated_limit(span: Span, exchange: Exchange) -> None:
-    limit_s, source = exchange.stated_limit(False)
+    limit_s, source = exchange.deadline.stated(False)
     note_limit(span, whole_ms(limit_s), source)
 
 

@@ -48,8 +48,11 @@ class Policy:
     observe: bool = False
     route_concurrency: int = 0  # 0: it has none of its own
     priority: str = "normal"
-    # Whether the route set `timeout` or left it to the top level: "route" or "default".
+    # Whether the route set that limit or left it to an outer level: "route" or "default".
     timeout_source: str = "default"
+    upload_source: str = "default"
+    stream_source: str = "default"
+    idle_source: str = "default"
 
     @property
     def repeats(self) -> bool:
