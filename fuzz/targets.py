@@ -33,7 +33,9 @@ from tests.support.messages import (
     split,
 )
 from tests.support.settings import make_request, parse
+from tests.support.templates import count_replies_recognized, count_requests_recognized
 
+HEAD_END = b"\r\n\r\n"
 GET = Message((b"GET", b"/"), [], b"", [])
 CONFIGS = [path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("config/*.yaml"))]
 PUNCTUATION = [
@@ -195,6 +197,20 @@ def check_hpack(block: bytes) -> bool:
     return True
 
 
+def _head_then_damaged(rng: random.Random) -> bytes:
+    request = random_request(rng).wire.replace(b"\r\n", b"\r\nX-Request-Id: 1\r\n", 1)
+    head = rng.choice([request, random_reply(rng, GET).wire]).partition(HEAD_END)[0] + HEAD_END
+    return head + mutate(rng, head)
+
+
+def check_templates(data: bytes) -> bool:
+    """What is learnt from the first head reads the second as the ordinary way does, or not at all."""
+    usual, _, other = data.partition(HEAD_END)
+    if data.startswith(b"HTTP/"):
+        return count_replies_recognized(usual + HEAD_END, [other]) > 0
+    return count_requests_recognized(usual + HEAD_END, [other], traced=len(data) % 2) > 0
+
+
 def _damaged(samples: list[bytes], tricks: list[bytes]):
     return lambda rng: mutate(rng, rng.choice(samples), tricks)
 
@@ -205,6 +221,7 @@ TARGETS = {
         check_requests,
     ),
     "replies": (lambda rng: mutate(rng, random_reply(rng, GET).wire), check_replies),
+    "templates": (_head_then_damaged, check_templates),
     "chunks": (_chunks, check_chunks),
     "hpack": (
         _damaged(

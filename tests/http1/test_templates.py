@@ -5,17 +5,11 @@ import time
 
 import pytest
 
-from sidecar.core.lifecycle.edits import HeaderEdits
-from sidecar.core.message.syntax import BadMessage
-from sidecar.core.network import Address, Endpoint, Upstream
-from sidecar.http1 import templates
-from sidecar.http1.replies import forwarded, learn_reply, parse_reply, reply_reader, reply_templates
-from sidecar.http1.request_shape import PLAIN, traits_for
-from sidecar.http1.requests import RequestParser, request_reader
-from tests.support.messages import AS_IT_CAME, OBSERVED
+from sidecar.http1.replies import learn_reply, parse_reply, reply_templates
+from sidecar.http1.request_shape import PLAIN
+from tests.support.templates import LIMIT, count_replies_recognized, count_requests_recognized, learning
 from tests.support.wire import reply, request
 
-LIMIT = 1000
 TRACE = b" 00-%s-%s-0" % (b"a" * 32, b"b" * 16)
 # For each name, a value to learn from and then others to try.
 VALUES = {
@@ -66,78 +60,20 @@ def heads(seed, first_lines, fixed):
         yield data + chance.choice([b"", b"ab", b"\0\n", data])
 
 
-def learning(step):
-    templates.pace.learns_at = 0.0
-    for _ in range(templates.MISSES_UNTIMED):
-        step()
+def test_a_request_is_accepted_and_read_only_as_the_ordinary_way_would():
+    first_lines, count = [b"GET /a?b HTTP/1.1", b"POST /a HTTP/1.0", b"M.X * HTTP/1.1"], 0
+    for seed in range(200):
+        usual, *others = heads(seed, first_lines, [b"Host: a", b"X-Request-Id: 1"])
+        count += count_requests_recognized(usual, others, traced=seed % 2)
+    assert count > 5000
 
 
-def described(parsed):
-    shape = parsed.shape
-    flags = shape.keep_alive, shape.private, shape.traits, parsed.is_rpc, parsed.trace_at
-    return (
-        parsed.method,
-        parsed.target,
-        parsed.length,
-        parsed.size(),
-        parsed.deadline_fields,
-        flags,
-        parsed.head(AS_IT_CAME),
-    )
-
-
-def count_requests_recognized(seed):
-    edits = HeaderEdits(OBSERVED, Upstream(endpoint=Endpoint(Address("h", 80))), False, False)
-    if seed % 2:
-        edits.traced = edits.ignores_unsampled = True
-    first_lines = [b"GET /a?b HTTP/1.1", b"POST /a HTTP/1.0", b"M.X * HTTP/1.1"]
-    parser, (usual, *others) = (
-        RequestParser(edits),
-        heads(seed, first_lines, [b"Host: a", b"X-Request-Id: 1"]),
-    )
-
-    def ordinary(data):
-        head, rest = request_reader().take(data, LIMIT)
-        return described(parser.parse(head, b"peer")), rest
-
-    try:
-        learning(lambda: ordinary(usual))
-    except BadMessage:
-        return 0
-    found = [(data, *parser.recognize(data, LIMIT, b"peer", b"")) for data in others]
-    found = [
-        each for each in found if each[1] and each[1].request_id.strip() and len(each[1].request_id) < 32
-    ]
-    for data, parsed, rest in found:
-        assert (described(parsed), rest) == ordinary(data), data
-    return len(found)
-
-
-def count_replies_recognized(seed):
-    known, count = reply_templates(), 0
-    usual, *others = heads(seed, [b"HTTP/1.1 200 OK", b"HTTP/1.0 404", b"HTTP/1.1 304 (a) *"], [])
-
-    def ordinary(data):
-        head, rest = reply_reader().take(data, LIMIT)
-        return head, parse_reply(head, PLAIN), rest
-
-    try:
-        head, (shape, _, _), _ = ordinary(usual)
-    except BadMessage:
-        return 0
-    learning(lambda: learn_reply(known, head, shape, PLAIN))
-    assert known.recognize(usual, LIMIT, traits_for(True, False, False, False))[0] is None
-    for data in others:
-        shape, parts, rest = known.recognize(data, LIMIT, PLAIN)
-        if shape is not None:
-            assert (forwarded(shape, parts), rest) == ordinary(data)[1:], data
-            count += 1
-    return count
-
-
-@pytest.mark.parametrize("count_recognized", [count_requests_recognized, count_replies_recognized])
-def test_it_accepts_and_yields_only_what_the_ordinary_way_does(count_recognized):
-    assert sum(map(count_recognized, range(200))) > 5000
+def test_a_reply_is_accepted_and_read_only_as_the_ordinary_way_would():
+    first_lines, count = [b"HTTP/1.1 200 OK", b"HTTP/1.0 404", b"HTTP/1.1 304 (a) *"], 0
+    for seed in range(200):
+        usual, *others = heads(seed, first_lines, [])
+        count += count_replies_recognized(usual, others)
+    assert count > 5000
 
 
 def test_one_that_is_no_longer_used_is_dropped():
