@@ -18,7 +18,7 @@ from sidecar.core.routing.table import Route, RouteTable
 from sidecar.http1.bodies import Chunked
 from sidecar.http1.replies import parse_reply, reply_reader
 from sidecar.http1.request_shape import PLAIN
-from sidecar.http2.compression import Compression
+from sidecar.http2.compression import Decoder
 from sidecar.http2.frames import ConnectionFault
 from tests.support.messages import (
     TRICKS,
@@ -183,17 +183,20 @@ def _chunks(rng: random.Random) -> bytes:
 
 
 def check_hpack(block: bytes) -> bool:
-    """The fast codec never panics, and reads what the hpack package reads."""
+    """Our decoder never crashes, and reads what the hpack package reads."""
     try:
         expected = hpack.Decoder().decode(block, raw=True)
-    except hpack.HPACKError:
-        expected = None  # it is stricter about Huffman padding, which cannot change a field's meaning
+    except hpack.HPACKError as error:
+        expected, complaint = None, str(error)
     try:
-        fields = Compression(65536).decode(block)
+        fields = Decoder(65536).decode(block)
     except ConnectionFault:
         assert expected is None or re.search(rb"[\x80-\xff]{4}", block)  # an integer of over 28 bits
         return False
-    assert expected is None or [field[:2] for field in fields] == [tuple(field) for field in expected]
+    if expected is None:  # it is stricter about padding, which cannot change a field's meaning
+        assert "Huffman" in complaint, complaint
+    else:
+        assert fields == [(*field, not field.indexable) for field in expected]
     return True
 
 
@@ -226,7 +229,7 @@ TARGETS = {
     "hpack": (
         _damaged(
             [
-                hpack.Encoder().encode([(":path", "/a"), ("x", "y" * 200), ("x", "")], huffman=h)
+                hpack.Encoder().encode([(":path", "/a"), ("x", "y" * 200), ("x", "")] * 2, huffman=h)
                 for h in (0, 1)
             ],
             [bytes([byte]) for byte in b"\x00\x01\x0f\x10\x20\x3f\x40\x7f\x80\x82\xbe\xff"],

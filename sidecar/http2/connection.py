@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Final
 
 from sidecar.core.message.syntax import other_protocol
-from sidecar.http2.compression import Compression, Field
+from sidecar.http2.compression import Decoder, Encoder, Field
 from sidecar.http2.frames import (
     ACK,
     CONNECTION_WINDOW,
@@ -29,7 +29,6 @@ from sidecar.http2.frames import (
     GARBLED,
     GOAWAY,
     HAS_PRIORITY,
-    HEADER,
     HEADER_BYTES,
     HEADER_TABLE_SIZE,
     HEADERS,
@@ -54,6 +53,7 @@ from sidecar.http2.frames import (
     WORD,
     ConnectionFault,
     header,
+    read_header,
     unpadded,
     word,
 )
@@ -77,8 +77,6 @@ FRAMES_UNTIMED: Final = 32
 LONGEST_SLICE_S: Final = 0.001
 MOST_LAST_SLICES: Final = 8
 
-_unpack_header: Final = HEADER.unpack_from
-
 
 class Connection(Transport):
     def __init__(self, sock: socket.socket, tls: TlsSession | None, head_limit: int) -> None:
@@ -96,7 +94,7 @@ class Connection(Transport):
         self.fault = ""  # why it was given up, after which nothing more is read
         self.head_began_at: float | None = None  # of one that has come only in part
         self.most_decoded_bytes = HEAD_TOLERANCE * head_limit
-        self._compression = Compression(self.most_decoded_bytes)
+        self._decoder, self._encoder = Decoder(self.most_decoded_bytes), Encoder()
         self._frames: list[bytes] = []
         self._unflushed = 0  # bytes of data among them
         self._unread = b""  # the beginning of a frame or, between two slices, whole frames too
@@ -167,7 +165,7 @@ class Connection(Transport):
             self.flush()
 
     def write_fields(self, stream_id: int, fields: list[Field], end: bool) -> None:
-        block, kind, flags = self._compression.encode(fields), HEADERS, END_STREAM if end else 0
+        block, kind, flags = self._encoder.encode(fields), HEADERS, END_STREAM if end else 0
         while len(block) > FRAME_BYTES:
             self.write(kind, flags, stream_id, block[:FRAME_BYTES])
             block, kind, flags = block[FRAME_BYTES:], CONTINUATION, 0
@@ -221,16 +219,16 @@ class Connection(Transport):
         slice_ends_at = 0.0 if resting and not is_its_turn else inf  # many slices in one turn would add up
         try:
             while size - at >= HEADER_BYTES and self.open and not self.fault:
-                fields: tuple[int, int, int] = _unpack_header(data, at)
-                kind, end = fields[0] & 255, at + HEADER_BYTES + (fields[0] >> 8)
-                if not self.greeted and (kind != SETTINGS or fields[1] & ACK):
+                length, kind, flags, stream_id = read_header(data, at)
+                end = at + HEADER_BYTES + length
+                if not self.greeted and (kind != SETTINGS or flags & ACK):
                     why = other_protocol(data) or "it does not begin like HTTP/2"
                     raise ConnectionFault(PROTOCOL_ERROR, why)
-                if fields[0] >> 8 > FRAME_BYTES:
+                if length > FRAME_BYTES:
                     raise ConnectionFault(FRAME_SIZE_ERROR, "a frame is too large")
                 if end > size:
                     break
-                self._frame(kind, fields[1], fields[2] & LARGEST, data[at + HEADER_BYTES : end], now)
+                self._frame(kind, flags, stream_id, data[at + HEADER_BYTES : end], now)
                 at = end
                 untimed -= 4 if kind == HEADERS else 1
                 if untimed <= 0:
@@ -319,7 +317,7 @@ class Connection(Transport):
             self._fields(stream_id, self._block_flags, bytes(block), now)
 
     def _fields(self, stream_id: int, flags: int, block: bytes, now: float) -> None:
-        fields = self._compression.decode(block)  # even for a closed stream, to keep the table in step
+        fields = self._decoder.decode(block)  # even for a closed stream, to keep the table in step
         if stream_id > self.last_id and stream_id & 1:
             self.stream_began(stream_id, fields, bool(flags & END_STREAM), now)
         elif (stream := self._stream(stream_id)) is not None:
@@ -382,7 +380,7 @@ class Connection(Transport):
             elif setting == MAX_CONCURRENT_STREAMS:
                 self.most_streams = value
             elif setting == HEADER_TABLE_SIZE:
-                self._compression.limit_table(value)
+                self._encoder.limit_table(value)
             elif (setting == ENABLE_PUSH and value > 1) or (
                 setting == MAX_FRAME_SIZE and not FRAME_BYTES <= value < 2**24
             ):

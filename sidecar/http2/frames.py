@@ -52,6 +52,7 @@ HEADER_BYTES: Final = 9
 FRAME_BYTES: Final = 16_384
 DEFAULT_WINDOW: Final = 65_535
 DEFAULT_TABLE_BYTES: Final = 4096
+FIELD_OVERHEAD_BYTES: Final = 32  # as that table and SETTINGS_MAX_HEADER_LIST_SIZE count
 LARGEST: Final = 2**31 - 1  # window, and stream id
 
 MOST_STREAMS: Final = 1000
@@ -62,10 +63,9 @@ STREAM_WINDOW: Final = 256 * 1024 - 1
 LEAST_STREAM_WINDOW: Final = 16 * 1024 - 1  # when memory is short
 CONNECTION_WINDOW: Final = 16 * 1024 * 1024
 
-HEADER: Final = struct.Struct(">IBI")  # length and type, flags, stream
 WORD: Final = struct.Struct(">I")
 SETTING: Final = struct.Struct(">HI")
-_pack_header: Final = HEADER.pack
+_pack_header: Final = struct.Struct(">IBI").pack  # length and type, flags, stream
 
 
 class ConnectionFault(Exception):
@@ -78,6 +78,13 @@ class ConnectionFault(Exception):
 
 def header(kind: int, flags: int, stream_id: int, length: int) -> bytes:
     return _pack_header(length << 8 | kind, flags, stream_id)
+
+
+def read_header(data: bytes, at: int) -> tuple[int, int, int, int]:
+    """Return a frame's length, type, flags and stream. Compiled, this is much faster than a struct."""
+    length = data[at] << 16 | data[at + 1] << 8 | data[at + 2]
+    stream_id = data[at + 5] << 24 | data[at + 6] << 16 | data[at + 7] << 8 | data[at + 8]
+    return length, data[at + 3], data[at + 4], stream_id & LARGEST
 
 
 def word(payload: bytes) -> int:

@@ -11,8 +11,7 @@ from sidecar.core.message.dialects import read_grpc_status
 from sidecar.core.message.request import Head
 from sidecar.core.message.syntax import BadMessage, HeadTooLarge, remember
 from sidecar.http2.compression import Field
-
-FIELD_OVERHEAD_BYTES: Final = 32  # as SETTINGS_MAX_HEADER_LIST_SIZE counts
+from sidecar.http2.frames import FIELD_OVERHEAD_BYTES
 
 _NAME: Final = re.compile(rb":?[!-9;-@\[-~]+")
 _OF_THE_HOP: Final = (b"connection", b"keep-alive", b"proxy-connection", b"transfer-encoding", b"upgrade")

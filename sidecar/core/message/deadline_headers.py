@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from math import inf
+from typing import Final
 
 from sidecar.core.durations import LONGEST_S
 
 _DECIMAL = re.compile(rb"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)")
-_GRPC = re.compile(rb"([0-9]{1,8})([HMSmun])")
-_GRPC_UNIT_S = {b"H": 3600.0, b"M": 60.0, b"S": 1.0, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
+_GRPC_UNIT_S: Final = {b"H": 3600.0, b"M": 60.0, b"S": 1.0, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
 
 @dataclass(eq=False)
@@ -39,8 +39,9 @@ def _read_ms(value: bytes) -> float | None:
 
 
 def _read_grpc(value: bytes) -> float | None:
-    match = _GRPC.fullmatch(value)
-    return int(match[1]) * _GRPC_UNIT_S[match[2]] if match else None
+    """At most eight digits, and a unit."""
+    digits, unit_s = value[:-1], _GRPC_UNIT_S.get(value[-1:], 0.0)
+    return float(digits) * unit_s if unit_s and len(digits) <= 8 and digits.isdigit() else None
 
 
 def _read_connect(value: bytes) -> float | None:
