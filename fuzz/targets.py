@@ -201,7 +201,8 @@ def check_hpack(block: bytes) -> bool:
 
 
 def _head_then_damaged(rng: random.Random) -> bytes:
-    request = random_request(rng).wire.replace(b"\r\n", b"\r\nX-Request-Id: 1\r\n", 1)
+    ids = b"\r\nX-Request-Id: 1\r\ntraceparent: 00-%032x-%016x-0%d\r\n" % (1, 2, rng.randrange(3))
+    request = random_request(rng).wire.replace(b"\r\n", ids, 1)
     head = rng.choice([request, random_reply(rng, GET).wire]).partition(HEAD_END)[0] + HEAD_END
     return head + mutate(rng, head)
 

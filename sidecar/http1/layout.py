@@ -24,17 +24,23 @@ _HOP_BY_HOP: Final = (b"connection", b"keep-alive", b"proxy-connection", b"http2
 
 class Splitter:
     def __init__(
-        self, varying: Iterable[bytes], steady: Iterable[bytes], conditions: dict[bytes, bytes]
+        self,
+        varying: Iterable[bytes],
+        steady: Iterable[bytes],
+        conditions: dict[bytes, bytes],
+        exceptions: dict[bytes, bytes] | None = None,
     ) -> None:
         """It marks these names, and the fields of framing and of the hop.
 
-        A name in `conditions` is marked only if its value begins like that pattern.
+        A name in `conditions` is marked only if its value begins like that pattern. A varying name in
+        `exceptions` is marked unless its whole value is like that pattern, which must have no letters.
         """
         self.varying = (b"content-length", b"keep-alive", b"http2-settings", *varying)
-        self.conditions = conditions
+        self.conditions, self.exceptions = conditions, exceptions or {}
         steady = (b"connection", b"proxy-connection", b"transfer-encoding", b"upgrade", *steady)
         marks = [b"%s:%s" % each for each in conditions.items()]
-        marks += [re.escape(name) + b":" for name in self.varying] + [name + rb":[^\r]*" for name in steady]
+        marks += [b"%s:%s" % (re.escape(name), self.not_excepted(name)) for name in self.varying]
+        marks += [name + rb":[^\r]*" for name in steady]
         # The engine skips a branch that starts with a plain letter faster than one that ignores case.
         by_initial: dict[bytes, list[bytes]] = {}
         for mark in marks:
@@ -43,6 +49,10 @@ class Splitter:
                 by_initial.setdefault(initial, []).append(mark[cut:])
         branches = b"|".join([b"%s(?i:%s)" % (first, b"|".join(rest)) for first, rest in by_initial.items()])
         self.split: Callable[[bytes], list[bytes]] = re.compile(rb"(\r\n(?:%s))([^\r]*)" % branches).split
+
+    def not_excepted(self, name: bytes) -> bytes:
+        """A pattern that looks ahead at a value."""
+        return rb"(?!%s(?![^\r]))" % self.exceptions[name] if name in self.exceptions else b""
 
 
 class Layout:

@@ -91,10 +91,8 @@ def _splitter_for(names: tuple[bytes, ...], ignores_unsampled: bool) -> Splitter
         b"authorization": rb"[ \t]*(?:ntlm|negotiate)",
         b"content-type": rb"[ \t]*(?:%s)" % b"|".join(map(re.escape, RPC_TYPES)),
     }
-    if ignores_unsampled:
-        conditions[TRACEPARENT] = rb"(?! %s(?![^\r]))" % UNSAMPLED
-    varying = [name for name in names if not (ignores_unsampled and name == TRACEPARENT)]
-    return Splitter(varying, (b"expect", b"te"), conditions)
+    exceptions = {TRACEPARENT: b" " + UNSAMPLED} if ignores_unsampled else None
+    return Splitter(names, (b"expect", b"te"), conditions, exceptions)
 
 
 class RequestParser:

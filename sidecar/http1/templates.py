@@ -111,12 +111,15 @@ class Templates:
                 name = parts[at - 1][2:-1].lower()
                 if name not in self.splitter.varying:
                     return b""
-                pattern += b"(%s)" % self._value(name)
+                pattern += b"%s(%s)" % (self.splitter.not_excepted(name), self._value(name))
             elif part:
                 names = [line.partition(b":")[0] for line in part.split(b"\r\n")[1:]]
-                lines = [b"\r\n%s:%s" % (re.escape(name), self._value(name.lower())) for name in names]
+                lines = [b"\r\n%s:%s" % (re.escape(name), self._plain_value(name.lower())) for name in names]
                 pattern += b"(%s%s)" % (b"" if at else first_line, b"".join(lines))
         return pattern + b"\r\n\r\n((?s:.*))"
+
+    def _plain_value(self, name: bytes) -> bytes:
+        return self.splitter.exceptions.get(name) or self._value(name)
 
     def _value(self, name: bytes) -> bytes:
         condition = self.splitter.conditions.get(name)

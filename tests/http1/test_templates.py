@@ -23,7 +23,7 @@ VALUES = {
     b"Transfer-Encoding": [b" chunked", b" chunked, gzip", b" chunkedx"],
     b"X-Deadline-Ms": [b" 100", b"", b" soon"],
     b"X-Forwarded-For": [b"", b" 192.0.2.7"],
-    b"traceparent": [TRACE + b"0", TRACE + b"1", b" no"],
+    b"traceparent": [TRACE + b"0", TRACE + b"1", TRACE + b"2", TRACE + b"0 ", b" no"],
     b"Upgrade": [b" websocket", b" h2c"],
 }
 DAMAGE = [
@@ -66,6 +66,16 @@ def test_a_request_is_accepted_and_read_only_as_the_ordinary_way_would():
         usual, *others = heads(seed, first_lines, [b"Host: a", b"X-Request-Id: 1"])
         count += count_requests_recognized(usual, others, traced=seed % 2)
     assert count > 5000
+
+
+def test_sampled_requests_have_a_template_of_their_own():
+    plain, sampled = (
+        b"GET / HTTP/1.1\r\nHost: a\r\nX-Request-Id: 1\r\ntraceparent:%s%d\r\n\r\n" % (TRACE, flag)
+        for flag in (0, 1)
+    )
+    for usual, other in ((plain, sampled), (sampled, plain)):
+        assert count_requests_recognized(usual, [usual], traced=True) == 1
+        assert count_requests_recognized(usual, [other], traced=True) == 0
 
 
 def test_a_reply_is_accepted_and_read_only_as_the_ordinary_way_would():

@@ -36,6 +36,7 @@ def count_requests_recognized(usual, others, traced):
     edits = HeaderEdits(OBSERVED, Upstream(endpoint=Endpoint(Address("h", 80))), False, False)
     if traced:
         edits.traced = edits.ignores_unsampled = True
+        edits.names += (b"traceparent", b"tracestate")
     parser = RequestParser(edits)
 
     def ordinary(data):

@@ -11,7 +11,7 @@ LONGEST_STATE_BYTES: Final = 512  # what the standard asks everyone to carry
 _TRACEPARENT: Final = re.compile(
     rb"(?:00(?=.{53}\Z)|(?!00|ff)[0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?:-|\Z)"
 )
-UNSAMPLED: Final = rb"00-.{49}-0[02]"  # a pattern for most of the values that are
+UNSAMPLED: Final = rb"00-[^\r]{49}-0[02]"  # a pattern for most of the values that are
 _DIGITS: Final = b"0123456789abcdef"
 _ZERO: Final = 0x30
 _TWO: Final = 0x32
