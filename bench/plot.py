@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bench.setup import ROOT
 
 PATH = ROOT / "docs" / "performance.svg"
-WIDTH, LEFT, RIGHT, TOP, ROW = 760, 250, 700, 70, 24
+WIDTH, LEFT, RIGHT, TOP, ROW = 820, 310, 760, 70, 24
 
 # It has a background of its own, so it is readable even where the page's theme is not the system's.
 STYLE = """
