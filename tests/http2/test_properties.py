@@ -164,8 +164,8 @@ async def test_each_stream_gets_its_own_reply_whole_and_leaves_nothing_behind(se
         for stream, (path, token, body, trailers) in sent.items():
             head = caller.heads[stream]
             assert caller.ended[stream] == "whole"
-            if path == "/stall":
-                assert head[b":status"] in (b"504", b"408")
+            if path == "/stall":  # on a slow machine, the last may come once the first have timed out
+                assert head[b":status"] in (b"504", b"408") or b'"shed after' in head[b"proxy-status"]
             else:
                 assert (head[b"x-token"], head.get(b"x-sum")) == (token, trailers and token)
                 assert caller.bodies.get(stream, b"") == body

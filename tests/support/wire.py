@@ -1,6 +1,8 @@
 """Raw sockets, so that a test plays both the caller and the service, byte for byte."""
 
 import json
+import os
+import random
 import re
 import socket
 import struct
@@ -9,6 +11,7 @@ import time
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle, islice
 
 PATIENCE_S = 15
 
@@ -35,9 +38,23 @@ def in_background(work, *arguments):
     return future
 
 
+def _own_ports():
+    """Below those that the kernel hands out, and shared with no other worker."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = list(range(20_000 + worker, 32_768, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))))
+    random.Random().shuffle(ports)  # for two runs at once
+    return cycle(ports)
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        return sock.getsockname()[1]
+    """It stays free until the test uses it."""
+    for port in islice(_PORTS, 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no port is free")
 
 
 def request(line="GET /", *fields, body=b""):
