@@ -16,6 +16,7 @@ from tests.support.wire import eventually, in_background
 
 LIMIT_MS, CONNECT_MS = 400, 100
 CALLERS, REQUESTS_EACH = 12, 10
+ENDINGS = {200, 502, 504, "cut"}
 
 ACTIONS = {
     "http1": ["answer"] * 6 + ["slow", "stall", "close", "reset", "restart", "break off", "hint"],
@@ -91,12 +92,17 @@ def test_the_three_promises(scene, seed, side, secret, authority):
         rng, results = random.Random(f"{seed} {number}"), []
         for name in (f"{number}.{turn}" for turn in range(REQUESTS_EACH)):
             method, body = rng.choice([("GET", b""), ("DELETE", b""), ("PUT", b"x" * 900), ("POST", b"x")])
-            call = shared[number // 2].request(f"{method} /", {"x-request-id": name}, body)
+            call = shared[number % CALLERS // 2].request(f"{method} /", {"x-request-id": name}, body)
             results.append((name, method, call.result()))
         return results
 
-    futures = [in_background(call_in_turn, number) for number in range(CALLERS)]
-    results = [result for future in futures for result in future.result()]
+    results, endings = [], set()
+    for first in range(0, 5 * CALLERS, CALLERS):  # a restart or a surge can use up most of a round
+        futures = [in_background(call_in_turn, first + number) for number in range(CALLERS)]
+        results += [result for future in futures for result in future.result()]
+        endings = {reply.status if reply.whole else "cut" for _, _, reply in results}
+        if endings >= ENDINGS:
+            break
     eventually(lambda: not (sidecar.metric("in_flight") or sidecar.metric("watching")))
     counted = [sidecar.metric(f"{name}_total") for name in ("requests", "late_replies", "abandoned")]
     assert counted[0] == len(results)
@@ -119,5 +125,4 @@ def test_the_three_promises(scene, seed, side, secret, authority):
         else:
             assert line, f"{name} failed, and the log does not say so: {reply.status} {reply.problem}"
         assert script.seen[name] <= (1 if method == "POST" else 2 + repeats), name
-    endings = {reply.status if reply.whole else "cut" for _, _, reply in results}
-    assert endings >= {200, 502, 504, "cut"}
+    assert endings >= ENDINGS
