@@ -63,6 +63,10 @@ resting: Final[deque["Transport"]] = deque()
 newcomers: Final[deque["Transport"]] = deque()
 
 
+def _as_text(end: tuple[object, ...]) -> str:
+    return f"{end[0]} {end[1]}".removeprefix("::ffff:")
+
+
 class Transport(Metered):
     __slots__ = (
         *("_recv_into", "_send", "_read_bytes", "fetched", "tls", "open", "_outbox", "written"),
@@ -116,11 +120,18 @@ class Transport(Metered):
         raise NotImplementedError
 
     def client_end(self, is_ours: bool) -> str:
-        """The address and port from which the connection was made. Without NAT, both ends agree on it."""
+        """The address and port from which the connection was made. Without NAT, both ends agree on it.
+
+        A machine may use one port for connections to different places, so within one the other end is added.
+        """
         if not self._client_end:
             with suppress(OSError):
-                end = self._socket.getsockname() if is_ours else self._socket.getpeername()
-                self._client_end = f"{end[0]} {end[1]}".removeprefix("::ffff:") if end else ""
+                ours, theirs = self._socket.getsockname(), self._socket.getpeername()
+                client, server = (ours, theirs) if is_ours else (theirs, ours)
+                if client:
+                    self._client_end = _as_text(client)
+                    if client[0] == server[0] or self._client_end.startswith("127."):
+                        self._client_end += f" {_as_text(server)}"
         return self._client_end
 
     # Reading

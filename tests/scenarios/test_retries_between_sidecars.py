@@ -2,6 +2,7 @@
 
 import random
 import socket
+import struct
 import time
 from collections import Counter
 from contextlib import suppress
@@ -10,9 +11,10 @@ import pytest
 
 from tests.support.callers import CALLERS
 from tests.support.upstreams import Upstream
-from tests.support.wire import eventually, in_background
+from tests.support.wire import Wire, eventually, in_background
 
 OF_THE_HOP = ("content-length", "transfer-encoding", "connection")
+IP_LOCAL_PORT_RANGE = 51
 
 
 def caller_of(scene, sidecar, port=None, authority=None):
@@ -115,6 +117,25 @@ def test_a_not_sent_that_a_service_relays_is_no_proof(scene, start, more_upstrea
     relay(received, caller_of(scene, inner))
     assert (call.result().problem["outcome"], scene.upstream.is_left_alone()) == ("not_sent", True)
     assert scene.counts("retries_denied") == {"not_idempotent": 1}
+
+
+def test_nor_is_it_when_the_services_call_leaves_from_the_same_port_as_ours(scene, start, more_upstreams):
+    """Linux lets connections to different places share a port."""
+    down = more_upstreams()
+    down.stop_listening()
+    inner = start("", down.url, name="far")
+    call, received = scene.begin_calling("retry: true").send("POST /", body=b"pay")
+    with socket.socket() as sock:
+        port = received.wire.sock.getpeername()[1]
+        try:
+            sock.setsockopt(socket.IPPROTO_IP, IP_LOCAL_PORT_RANGE, struct.pack("HH", port, port))
+        except OSError:
+            pytest.skip("choosing the port needs Linux 6.3")
+        sock.connect(("127.0.0.1", inner.port))
+        assert sock.getsockname()[1] == port
+        relay(received, CALLERS[scene.protocol](lambda: Wire(sock), None))
+    assert scene.upstream.is_left_alone()
+    assert (call.result().status, scene.counts("retries_denied")) == (503, {"not_idempotent": 1})
 
 
 def test_an_earlier_try_that_was_seen_makes_a_later_not_sent_untrue(scene, start):

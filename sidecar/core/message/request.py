@@ -29,7 +29,7 @@ class Request(Head):
     over_tls = False  # known only then
     try_token = b""  # from the sidecar of its caller, if that may repeat it
     charge: object = None  # for its memory, if it is large
-    came_from = ""  # with that token: the address and port of its connection
+    came_from = ""  # with that token: what identifies its connection
 
     def __init__(self, method: bytes, target: bytes) -> None:
         self.method = method
