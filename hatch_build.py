@@ -32,6 +32,7 @@ COMPILED = {
     "listeners": "accept handshake",
     "net": "addresses alarm footprint memory pending_connect reactor sockets tls transport",
     "telemetry": "log",
+    "tracing": "otlp",
     "upstream": "attempt cluster cluster_map connector dispatch gate kept_reply pool quota "
     "replay retrier watch",
 }

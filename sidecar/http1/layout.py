@@ -9,10 +9,11 @@ few arrangements of them. Each is thought through once, and the result, its shap
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Final
 
 from sidecar.core.message.request import Head
+from sidecar.core.message.syntax import remember
 from sidecar.net.memory import SMALL_BYTES
 
 # In place of a body's length.
@@ -20,6 +21,7 @@ UNSTATED: Final = -1
 CHUNKED: Final = -2
 
 _HOP_BY_HOP: Final = (b"connection", b"keep-alive", b"proxy-connection", b"http2-settings")
+_beginnings: Final[dict[Hashable, bytes]] = {}  # of the lines that are added, by name
 
 
 class Splitter:
@@ -100,9 +102,11 @@ def remove_plain_lines(parts: list[bytes], names: frozenset[bytes]) -> None:
 
 
 def add_line(parts: list[bytes], name: bytes, value: bytes) -> None:
-    parts.append(b"\r\n")
-    parts.append(name)
-    parts.append(b": ")
+    """In two parts, since each part adds to the cost of joining them."""
+    beginning = _beginnings.get(name, b"")
+    if not beginning:
+        beginning = remember(_beginnings, name, name, b"\r\n%s: " % name)
+    parts.append(beginning)
     parts.append(value)
 
 

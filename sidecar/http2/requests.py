@@ -4,13 +4,13 @@ import re
 from typing import Final
 
 from sidecar.core.lifecycle.edits import AttemptEdits, HeaderEdits, Positions, edit_on_arrival
+from sidecar.core.message.paths import is_visible
 from sidecar.core.message.request import RPC_TYPES, Request
 from sidecar.core.message.syntax import TOKEN, BadMessage, remember
 from sidecar.http2.compression import Field
 from sidecar.http2.heads import FieldLayout, FieldList, size_of
 
 _IS_TOKEN: Final = re.compile(TOKEN).fullmatch
-_IS_PATH: Final = re.compile(rb"/[!-~\x80-\xff]*+|\*").fullmatch
 _REMOVED: Final[Field] = (b"", b"", False)
 
 
@@ -21,7 +21,8 @@ class Http2Request(Request):
         method = fields[layout.method_at][1] if layout.method_at >= 0 else b""
         super().__init__(method, fields[layout.path_at][1] if layout.is_request else b"")
         if layout.is_request:
-            if not ((method == b"POST" or _IS_TOKEN(method)) and _IS_PATH(self.target)):
+            is_path = is_visible(self.target) and (self.target.startswith(b"/") or self.target == b"*")
+            if not (is_path and (method == b"POST" or _IS_TOKEN(method))):
                 raise BadMessage("its method or its path is not valid")
         elif not (layout.is_tunnel and method == b"CONNECT"):
             raise BadMessage("its pseudo-fields are not those of a request")

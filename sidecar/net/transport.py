@@ -8,6 +8,7 @@ follows data closely as an orderly close.
 import asyncio
 import fcntl
 import mmap
+import os
 import socket
 import struct
 import termios
@@ -39,6 +40,9 @@ MOST_CATCH_UP_READS: Final = 64
 LONGEST_CATCH_UP_S: Final = 0.002  # of CPU time, so that a pause in the middle does not end it
 CLOSE_WITHIN_S: Final = 30.0
 
+# These cost less to call than a socket's own methods.
+_read: Final = os.read
+_write: Final = os.write
 _LINGER_ZERO: Final = struct.pack("ii", 1, 0)
 _buffer: Final = mmap.mmap(-1, LARGE_READ_BYTES, mmap.MAP_PRIVATE)  # a slice of this is bytes, in one copy
 
@@ -69,7 +73,7 @@ def _as_text(end: tuple[object, ...]) -> str:
 
 class Transport(Metered):
     __slots__ = (
-        *("_recv_into", "_send", "_read_bytes", "fetched", "tls", "open", "_outbox", "written"),
+        *("_descriptor", "_read_bytes", "fetched", "tls", "open", "_outbox", "written"),
         *("reading", "is_resting", "blocked", "at_eof", "_broken", "_backlog", "_events"),
         *("_when_sent", "answered", "address", "_client_end", "_has_yielded"),
     )
@@ -81,7 +85,7 @@ class Transport(Metered):
         self._read_bytes = FIRST_READ_BYTES
         self.is_resting = self._has_yielded = False
         self.fetched: bytes | None = None  # in this turn, and not yet handled
-        self._recv_into, self._send = sock.recv_into, sock.send
+        self._descriptor = sock.fileno()  # -1 once it has closed, since another may then get the number
         self.tls = tls
         self.open = True
         self._outbox = b""  # what this turn has to send
@@ -96,8 +100,8 @@ class Transport(Metered):
         self._backlog = b""
         self._when_sent: Callable[[], None] | None = None
         self._events = READABLE
-        poller.register(sock.fileno(), READABLE)
-        transports[sock.fileno()] = self
+        poller.register(self._descriptor, READABLE)
+        transports[self._descriptor] = self
 
     # What a subclass is told
 
@@ -140,9 +144,10 @@ class Transport(Metered):
         """Empty at the end of input. None if nothing has come."""
         try:
             size = min(self._read_bytes, BULK_BYTES) if memory.is_tight else self._read_bytes
-            # Memory of its own saves a copy if much is coming, and is mostly waste if not.
-            in_bulk = self._last_read_bytes > BULK_BYTES
-            data = self._socket.recv(size) if in_bulk else _buffer[: self._recv_into(_buffer, size)]
+            if size <= BULK_BYTES or self._last_read_bytes > BULK_BYTES:
+                data = _read(self._descriptor, size)
+            else:  # so much memory of its own would be mostly waste
+                data = _buffer[: self._socket.recv_into(_buffer, size)]
             self._last_read_bytes = len(data)
             if len(data) > (SMALL_BYTES if self._is_held else NOTABLE_BYTES):
                 self.note_bulk(len(data))
@@ -216,7 +221,7 @@ class Transport(Metered):
         for _ in range(reads):
             data, self.fetched = self.fetched, None
             if data is None and self.open and self.reading and not self.at_eof:
-                data = self.fetch() if has_input(self._socket.fileno()) else None
+                data = self.fetch() if has_input(self._descriptor) else None
             if data is None or not self.open:
                 return
             if not data:
@@ -266,7 +271,7 @@ class Transport(Metered):
             self.measure()
             return
         try:
-            sent = self._send(data)
+            sent = _write(self._descriptor, data)
         except OSError as error:
             sent = self._taken_despite(error, data)
         self._sent_bytes += sent
@@ -294,7 +299,7 @@ class Transport(Metered):
 
     def _send_backlog(self) -> None:
         try:
-            sent = self._send(self._backlog)
+            sent = _write(self._descriptor, self._backlog)
         except OSError as error:
             sent = self._taken_despite(error, self._backlog)
         self._sent_bytes += sent
@@ -336,11 +341,11 @@ class Transport(Metered):
         if events == self._events or not self.open:
             return
         if not events:  # epoll would go on reporting a hang-up
-            poller.unregister(self._socket.fileno())
+            poller.unregister(self._descriptor)
         elif self._events:
-            poller.modify(self._socket.fileno(), events)
+            poller.modify(self._descriptor, events)
         else:
-            poller.register(self._socket.fileno(), events)
+            poller.register(self._descriptor, events)
         self._events = events
 
     # Memory
@@ -410,8 +415,9 @@ class Transport(Metered):
     def _let_go(self, closing: bool) -> None:
         self.open = False
         if self._events:
-            poller.unregister(self._socket.fileno())
-        del transports[self._socket.fileno()]
+            poller.unregister(self._descriptor)
+        del transports[self._descriptor]
+        self._descriptor = -1
         self.leave_account()
         if closing:
             self._socket.close()

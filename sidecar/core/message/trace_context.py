@@ -1,18 +1,17 @@
 """W3C Trace Context: the `traceparent` header, and the `tracestate` that goes with it."""
 
-import re
 from typing import Final
 
 TRACEPARENT: Final = b"traceparent"
 TRACESTATE: Final = b"tracestate"
 LONGEST_STATE_BYTES: Final = 512  # what the standard asks everyone to carry
 
-# A later version may add fields after these.
-_TRACEPARENT: Final = re.compile(
-    rb"(?:00(?=.{53}\Z)|(?!00|ff)[0-9a-f]{2})-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}(?:-|\Z)"
-)
 UNSAMPLED: Final = rb"00-[^\r]{49}-0[02]"  # a pattern for most of the values that are
 _DIGITS: Final = b"0123456789abcdef"
+_DIGITS_TO_ZERO: Final = bytes.maketrans(_DIGITS, b"0" * 16)
+_NO_TRACE: Final = b"0" * 32
+_NO_SPAN: Final = b"0" * 16
+_FORM: Final = b"00-%s-%s-00" % (_NO_TRACE, _NO_SPAN)
 _ZERO: Final = 0x30
 _TWO: Final = 0x32
 _SAMPLED: Final = 1
@@ -40,11 +39,15 @@ class TraceContext:
 
 def read_traceparent(values: list[bytes]) -> TraceContext | None:
     """None unless there is exactly one, and it is valid."""
-    found = _TRACEPARENT.match(values[0]) if len(values) == 1 else None
-    if found is None:
+    value = values[0] if len(values) == 1 else b""
+    if value[55:56] == b"-" and not value.startswith(b"00"):  # a later version may add fields
+        value = value[:55]
+    if value.translate(_DIGITS_TO_ZERO) != _FORM or value.startswith(b"ff"):
         return None
-    value = values[0]
-    return TraceContext(value[3:35], value[36:52], _DIGITS.find(value[54]) & _KNOWN_FLAGS)
+    trace_id, span_id = value[3:35], value[36:52]
+    if trace_id == _NO_TRACE or span_id == _NO_SPAN:
+        return None
+    return TraceContext(trace_id, span_id, _DIGITS.find(value[54]) & _KNOWN_FLAGS)
 
 
 def is_plainly_unsampled(value: bytes) -> bool:

@@ -1,0 +1,22 @@
+import socket
+
+from sidecar.net.transport import Transport
+
+
+class Quiet(Transport):
+    def closed(self):
+        pass
+
+
+def test_a_closed_transport_never_touches_the_socket_that_gets_its_descriptor():
+    ours, theirs = socket.socketpair()
+    descriptor, transport = ours.fileno(), Quiet(ours)
+    transport.drop()
+    heir, peer = socket.socketpair()
+    with theirs, heir, peer:
+        assert heir.fileno() == descriptor
+        peer.sendall(b"for the heir")
+        transport.send(b"for another")
+        assert transport.fetch() == b""
+        heir.sendall(b"from the heir")
+        assert (heir.recv(100), peer.recv(100)) == (b"for the heir", b"from the heir")
