@@ -98,6 +98,23 @@ def test_a_fleets_history_outlives_its_pods_and_the_buckets_are_not_overread(sta
             assert (result.returncode, message in result.stderr) == (1, True), result.stderr
 
 
+def test_what_a_sidecar_counted_before_it_restarted_still_counts(start, service, tmp_path):
+    service.answer_always(lambda _: reply())
+    admin_port = free_port()
+    with scraping(tmp_path, [admin_port]) as (url, number):
+        for requests in (40, 4):
+            pod = start(STOCK, ports=["--listen", 0, "--admin", admin_port])
+            pod.ask("GET /a")
+            eventually(lambda: number("sidecar_requests_total") == 1, "the first scrape")
+            for _ in range(requests - 1):
+                pod.ask("GET /a")
+            eventually(lambda requests=requests: number("sidecar_requests_total") == requests)
+            pod.stop()
+        report = json.loads(sidecar_command("suggest", "--prometheus", url, "--json").stdout)
+    samples = {each["route"]: each["samples"] for each in report["routes"]}
+    assert 43 <= samples["GET /a"] < 70  # increase() misses the very first, and extrapolates
+
+
 @pytest.mark.parametrize("answer", [reply(b"<html>"), reply(status="404 Not Found")])
 def test_what_is_not_prometheus_is_one_line(service, answer):
     service.answer_always(lambda _: answer)

@@ -91,6 +91,14 @@ def test_each_setting_names_its_source(config):
     )
 
 
+def test_a_sampled_trace_goes_on_from_a_span_of_the_sidecars(config):
+    config.write_text(CONFIG + "tracing: {endpoint: 'http://collector.example:4318'}\n")
+    trace = "00-0af7651916cd43dd8448eb211c80319c"
+    for flags, span in [("01", "<random>"), ("00", "b7ad6b7169203331")]:
+        found = explain(config, "GET /orders/7", f"traceparent: {trace}-b7ad6b7169203331-{flags}")
+        assert dict(found["forwarded"]["headers"])["traceparent"] == f"{trace}-{span}-{flags}"
+
+
 def test_the_text_for_people(config):
     text = sidecar_command("explain", "GET", "/orders/7", "--config", config).stdout
     for line in [f"GET /orders/{{id}}  {config}:5", "more specific than /orders/*", "X-Deadline-Ms: 79950"]:
