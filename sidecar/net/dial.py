@@ -153,8 +153,9 @@ class Dialer:
 
     def address_of(self, sock: socket.socket) -> str:
         """Empty unless there was a choice."""
-        with suppress(OSError):
-            return str(sock.getpeername()[0]) if len(self.health.known) > 1 else ""
+        if len(self.health.known) > 1:
+            with suppress(OSError):
+                return str(sock.getpeername()[0])
         return ""
 
 

@@ -3,21 +3,24 @@
 import socket
 import struct
 from contextlib import suppress
+from typing import Final
 
-USUAL_RECEIVE_BYTES = 128 * 1024  # a buffer starts at this, and the kernel grows it while it is read quickly
-NARROW_RECEIVE_BYTES = 16 * 1024
-UNSENT_BYTES = 256 * 1024  # beside those on their way, which the network bounds
-WIDE_UNSENT_BYTES = 4 * 1024 * 1024  # for a few at a time, whose large bodies then need fewer wake-ups
-NARROW_UNSENT_BYTES = 16 * 1024
+USUAL_RECEIVE_BYTES: Final = 128 * 1024  # at first. The kernel grows a buffer that is read quickly.
+NARROW_RECEIVE_BYTES: Final = 16 * 1024
+UNSENT_BYTES: Final = 256 * 1024  # beside those on their way, which the network bounds
+WIDE_UNSENT_BYTES: Final = 4 * 1024 * 1024  # for a few at a time, which then need fewer wake-ups
+NARROW_UNSENT_BYTES: Final = 16 * 1024
 
-QUIET_S = 15  # after which the peer's kernel is asked whether it is still there
-PROBE_EVERY_S = 5
-VANISHED_AFTER_S = 30
+QUIET_S: Final = 15  # after which the peer's kernel is asked whether it is still there
+PROBE_EVERY_S: Final = 5
+VANISHED_AFTER_S: Final = 30
 
-_SO_MEMINFO, _SO_BUF_LOCK, _RECEIVE_LOCK = 55, 72, 2
-_MEMINFO = struct.Struct("II12xI")  # received, the most that may be, and queued to send
+_SO_MEMINFO: Final = 55
+_SO_BUF_LOCK: Final = 72
+_RECEIVE_LOCK: Final = 2
+_MEMINFO: Final = struct.Struct("II12xI")  # received, the most that may be, and queued to send
 # Retransmissions and window probes with no answer, segments unacknowledged, and ms since an acknowledgement.
-_TCP_INFO = struct.Struct("2xBB20xI28xI")
+_TCP_INFO: Final = struct.Struct("2xBB20xI28xI")
 
 
 def _set(sock: socket.socket, **tcp_options: int) -> None:

@@ -4,6 +4,7 @@ It fills the official messages directly: the SDK's own spans and encoder take fo
 """
 
 from functools import lru_cache
+from typing import Final
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
@@ -18,13 +19,21 @@ from sidecar import __version__
 from sidecar.core.stats.spans import Span
 from sidecar.tracing.wall_clock import WallClock
 
-SCOPE = "deadline-sidecar"
+SCOPE: Final = "deadline-sidecar"
 
-_CLOCK = WallClock()
+_CLOCK: Final = WallClock()
 # OTEL_SERVICE_NAME and OTEL_RESOURCE_ATTRIBUTES
-_STATED_RESOURCE = {name: str(value) for name, value in OTELResourceDetector().detect().attributes.items()}
+_STATED_RESOURCE: Final = {
+    name: str(value) for name, value in OTELResourceDetector().detect().attributes.items()
+}
 # These seldom come twice, or may be long.
-_UNIQUE = {"url.path", "url.full", "http.request.method_original", "sidecar.request_id", "sidecar.culprit"}
+_UNIQUE: Final = {
+    "url.path",
+    "url.full",
+    "http.request.method_original",
+    "sidecar.request_id",
+    "sidecar.culprit",
+}
 
 
 def _add_attribute(message: SpanMessage, name: str, value: str | int | bool) -> None:
