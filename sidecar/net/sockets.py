@@ -11,9 +11,10 @@ UNSENT_BYTES: Final = 256 * 1024  # beside those on their way, which the network
 WIDE_UNSENT_BYTES: Final = 4 * 1024 * 1024  # for a few at a time, which then need fewer wake-ups
 NARROW_UNSENT_BYTES: Final = 16 * 1024
 
-QUIET_S: Final = 15  # after which the peer's kernel is asked whether it is still there
-PROBE_EVERY_S: Final = 5
-VANISHED_AFTER_S: Final = 30
+# Not Final, which would compile them in, so that a test can shorten them.
+QUIET_S = 15  # after which the peer's kernel is asked whether it is still there
+PROBE_EVERY_S = 5
+VANISHED_AFTER_S = 30
 
 _SO_MEMINFO: Final = 55
 _SO_BUF_LOCK: Final = 72

@@ -1,17 +1,14 @@
 import socket
+from contextlib import suppress
 
 from sidecar.net.transport import Transport
 
 
-class Quiet(Transport):
-    def closed(self):
-        pass
-
-
 def test_a_closed_transport_never_touches_the_socket_that_gets_its_descriptor():
     ours, theirs = socket.socketpair()
-    descriptor, transport = ours.fileno(), Quiet(ours)
-    transport.drop()
+    descriptor, transport = ours.fileno(), Transport(ours)
+    with suppress(NotImplementedError):  # it has no subclass to tell, since a compiled class takes none
+        transport.drop()
     heir, peer = socket.socketpair()
     with theirs, heir, peer:
         assert heir.fileno() == descriptor
