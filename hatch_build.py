@@ -28,7 +28,7 @@ COMPILED = {
     "downstream": "hold port relay",
     "http1": "attempt bodies caller heads layout pool proxy_form relay replies reply_shape "
     "request_shape requests templates",
-    "http2": "attempt caller compression connection frames heads pool relay requests stream",
+    "http2": "attempt caller compression connection frames heads pool relay requests stream writer",
     "listeners": "accept handshake",
     "net": "addresses alarm footprint memory pending_connect reactor sockets tls transport",
     "telemetry": "log",

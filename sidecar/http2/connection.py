@@ -3,7 +3,6 @@
 - A frame that breaks RFC 9113 ends its connection, with a GOAWAY that says why.
 - Frames for a stream that we have reset are dropped, since they may have been on their way.
 - A read is handled in slices, so that other connections get their turn.
-- A peer that does not read is not read either, so what it provokes cannot pile up.
 """
 
 import socket
@@ -12,7 +11,7 @@ from time import monotonic
 from typing import Final
 
 from sidecar.core.message.syntax import other_protocol
-from sidecar.http2.compression import Decoder, Encoder, Field
+from sidecar.http2.compression import Decoder, Field
 from sidecar.http2.frames import (
     ACK,
     CONNECTION_WINDOW,
@@ -52,21 +51,16 @@ from sidecar.http2.frames import (
     WINDOW_UPDATE,
     WORD,
     ConnectionFault,
-    header,
     read_header,
     unpadded,
     word,
 )
 from sidecar.http2.stream import Stream
-from sidecar.net.alarm import schedule
+from sidecar.http2.writer import FrameWriter
 from sidecar.net.memory import SMALL_BYTES, memory
 from sidecar.net.tls import TlsSession
-from sidecar.net.transport import MOST_CATCH_UP_READS, Transport, batch, resting
+from sidecar.net.transport import MOST_CATCH_UP_READS, resting
 
-MOST_BACKLOG_BYTES: Final = 1024 * 1024
-# Only writing shows that the socket is full. Data alone must never fill the backlog: two peers that each
-# stopped reading the other would never start again.
-MOST_UNFLUSHED_BYTES: Final = MOST_BACKLOG_BYTES // 4
 # A head above its limit fails alone. At this many times the limit it is not even decoded.
 HEAD_TOLERANCE: Final = 4
 
@@ -78,25 +72,22 @@ LONGEST_SLICE_S: Final = 0.001
 MOST_LAST_SLICES: Final = 8
 
 
-class Connection(Transport):
+class Connection(FrameWriter):
     def __init__(self, sock: socket.socket, tls: TlsSession | None, head_limit: int) -> None:
         super().__init__(sock, tls, OWN_BYTES)
         self.head_limit = head_limit
         self.streams: dict[int, Stream] = {}
         self.waiting: dict[Stream, None] = {}  # those with data to send, the longest wait first
         self.last_id = 0  # the highest that has been opened
-        self.send_window = self.initial_window = DEFAULT_WINDOW
+        self.initial_window = DEFAULT_WINDOW
         self.own_window = _affordable_window(1)  # that each stream gives the peer
         self.heard_at = 0.0
-        self.data_bytes = 0  # written since the owner last cleared this
         self.most_streams = LARGEST
         self.greeted = False  # the peer's first SETTINGS has come
         self.fault = ""  # why it was given up, after which nothing more is read
         self.head_began_at: float | None = None  # of one that has come only in part
         self.most_decoded_bytes = HEAD_TOLERANCE * head_limit
-        self._decoder, self._encoder = Decoder(self.most_decoded_bytes), Encoder()
-        self._frames: list[bytes] = []
-        self._unflushed = 0  # bytes of data among them
+        self._decoder = Decoder(self.most_decoded_bytes)
         self._unread = b""  # the beginning of a frame or, between two slices, whole frames too
         self._has_whole_frames = False
         self._unacknowledged = 0
@@ -129,7 +120,7 @@ class Connection(Transport):
     def faulted(self, fault: ConnectionFault) -> None:
         raise NotImplementedError
 
-    # Writing
+    # Flow control
 
     def greet(self, setting: int, value: int) -> None:
         ours = {setting: value, INITIAL_WINDOW_SIZE: self.own_window, MAX_HEADER_LIST_SIZE: self.head_limit}
@@ -146,49 +137,6 @@ class Connection(Transport):
             self.write(SETTINGS, 0, 0, SETTING.pack(INITIAL_WINDOW_SIZE, window))
             for stream in self.streams.values():
                 stream.give_window_back()
-
-    def write(self, kind: int, flags: int, stream_id: int, payload: bytes) -> None:
-        frames = self._frames
-        if not frames:
-            batch.writers.append(self)
-            if not schedule.is_watched:
-                schedule.wake()
-        frames.append(header(kind, flags, stream_id, len(payload)))
-        frames.append(payload)
-
-    def write_data(self, stream_id: int, data: bytes, end: bool) -> None:
-        self.write(DATA, END_STREAM if end else 0, stream_id, data)
-        self.send_window -= len(data)
-        self.data_bytes += len(data)
-        self._unflushed += len(data)
-        if self._unflushed > MOST_UNFLUSHED_BYTES:
-            self.flush()
-
-    def write_fields(self, stream_id: int, fields: list[Field], end: bool) -> None:
-        block, kind, flags = self._encoder.encode(fields), HEADERS, END_STREAM if end else 0
-        while len(block) > FRAME_BYTES:
-            self.write(kind, flags, stream_id, block[:FRAME_BYTES])
-            block, kind, flags = block[FRAME_BYTES:], CONTINUATION, 0
-        self.write(kind, flags | END_HEADERS, stream_id, block)
-
-    def write_goaway(self, last_id: int, code: int, why: str) -> None:
-        self.write(GOAWAY, 0, 0, WORD.pack(last_id) + WORD.pack(code) + why.encode())
-
-    def flush(self) -> None:
-        if self._frames:
-            if self.open:
-                if self._outbox:
-                    self._frames.insert(0, self._outbox)
-                self._outbox = b"".join(self._frames)
-            self._frames.clear()
-            self._unflushed = 0
-        super().flush()
-        if self.blocked and self.is_clogged:
-            self.read(False)
-
-    @property
-    def is_clogged(self) -> bool:
-        return self.unsent_bytes() > MOST_BACKLOG_BYTES
 
     def flow_changed(self) -> None:
         if not self.blocked:
