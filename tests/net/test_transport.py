@@ -1,3 +1,4 @@
+import fcntl
 import socket
 from contextlib import suppress
 
@@ -6,11 +7,12 @@ from sidecar.net.transport import Transport
 
 def test_a_closed_transport_never_touches_the_socket_that_gets_its_descriptor():
     ours, theirs = socket.socketpair()
+    original, peer = socket.socketpair()
     descriptor, transport = ours.fileno(), Transport(ours)
     with suppress(NotImplementedError):  # it has no subclass to tell, since a compiled class takes none
         transport.drop()
-    heir, peer = socket.socketpair()
-    with theirs, heir, peer:
+    heir = socket.socket(fileno=fcntl.fcntl(original, fcntl.F_DUPFD, descriptor))
+    with theirs, original, heir, peer:
         assert heir.fileno() == descriptor
         peer.sendall(b"for the heir")
         transport.send(b"for another")
