@@ -1,10 +1,13 @@
-"""Services that can be overloaded: `python -m bench.busy_services KIND WORKERS PORT`.
+"""Services that can be overloaded: `python -m bench.busy_services KIND WORKERS PORT http|grpc`.
 
-A request says how much work it is. None of them stops work when its caller has gone.
+A kind is a real server, or one of the simulator's models. A request says what work it is. None of them stops
+work when its caller has gone.
 """
 
 import asyncio
+import json
 import os
+import re
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -15,68 +18,70 @@ import grpc
 import uvicorn
 import uvloop
 
-Work = Callable[[float], Awaitable[None]]
-TICK_S = 0.002
+from sim.clock import Clock
+from sim.services import SERVICES, Job
+from sim.world import Request, World
+
+Work = Callable[[bytes], Awaitable[int]]  # from a job to its status
 
 
-def backlog(workers: int) -> Work:
-    """In arrival order. A worker's clock runs on from its last job, so a late timer costs no capacity."""
-    free_at = [0.0] * workers
+def modelled(kind: str, workers: int) -> Work:
+    """Its clock follows the real one, but each event keeps its own time. So lateness costs no capacity."""
+    clock, timers = Clock(), []
+    service = SERVICES[kind](clock, World({}, kind, workers))
 
-    async def work(work_s: float) -> None:
-        now = time.monotonic()
-        worker = free_at.index(min(free_at))
-        free_at[worker] = max(free_at[worker], now) + work_s
-        await asyncio.sleep(free_at[worker] - now)
+    def catch_up() -> None:
+        clock.run_until(time.monotonic())
+        while timers:
+            timers.pop().cancel()
+        timers.append(asyncio.get_running_loop().call_later(clock.next_at - clock.now, catch_up))
 
-    return work
-
-
-def shared_cores(cores: int) -> Work:
-    jobs: dict[asyncio.Future[None], float] = {}
-
-    def tick(last_at: float) -> None:
-        now = time.monotonic()
-        done_s = (now - last_at) * min(cores / len(jobs), 1)
-        for job in list(jobs):
-            jobs[job] -= done_s
-            if jobs[job] <= 0:
-                del jobs[job]
-                job.set_result(None)
-        if jobs:
-            asyncio.get_running_loop().call_later(TICK_S, tick, now)
-
-    async def work(work_s: float) -> None:
-        if not jobs:
-            asyncio.get_running_loop().call_later(TICK_S, tick, time.monotonic())
-        jobs[job := asyncio.Future()] = work_s
-        await job
+    async def work(job: bytes) -> int:
+        (work_s, wait_s, status, meeting), done = json.loads(job), asyncio.Event()
+        request = Request(0, "", work_s, wait_s, meeting=meeting and tuple(meeting))
+        clock.at(time.monotonic(), service.take, Job(request, 0, lambda _: done.set()))
+        catch_up()
+        await done.wait()
+        return status
 
     return work
 
 
-async def serve(work: Work, port: int) -> None:
+async def serve_http(work: Work, port: int) -> None:
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(OSError, EOFError, RuntimeError):
             while head := await reader.readuntil(b"\r\n\r\n"):
-                await work(_work_in(head.split()[1].decode()))
-                writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
+                status = await work(re.findall(rb"(?i)x-job: (.*)", head)[0])
+                writer.write(b"HTTP/1.1 %d Done\r\nContent-Length: 2\r\n\r\nok" % status)
 
     await (await asyncio.start_server(answer, "127.0.0.1", port, backlog=4096)).serve_forever()
 
 
-def _work_in(path: str) -> float:
-    return float(path.rpartition("/")[2])
+def _handlers(method: Callable) -> list[grpc.GenericRpcHandler]:
+    handler = {"Work": grpc.unary_unary_rpc_method_handler(method)}
+    return [grpc.method_handlers_generic_handler(route, handler) for route in ("a", "b", "health")]
+
+
+async def serve_grpc(work: Work, port: int) -> None:
+    async def answer(job: bytes, context: grpc.aio.ServicerContext) -> bytes:
+        if await work(job) == 504:
+            await context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "ok")
+        return b"ok"
+
+    server = grpc.aio.server(handlers=_handlers(answer))
+    server.add_insecure_port(f"127.0.0.1:{port}")
+    await server.start()
+    await server.wait_for_termination()
 
 
 def wsgi(environ: dict, start_response: Callable) -> list[bytes]:
-    time.sleep(_work_in(environ["PATH_INFO"]))
+    time.sleep(json.loads(environ["HTTP_X_JOB"])[0])
     start_response("200 OK", [("Content-Length", "2")])
     return [b"ok"]
 
 
 async def asgi(scope: dict, _: Callable, send: Callable) -> None:
-    ends_at = time.process_time() + _work_in(scope["path"])
+    ends_at = time.process_time() + json.loads(dict(scope["headers"])[b"x-job"])[0]
     while time.process_time() < ends_at:
         pass
     await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"2")]})
@@ -84,15 +89,14 @@ async def asgi(scope: dict, _: Callable, send: Callable) -> None:
 
 
 def thread_pool(workers: int, port: int) -> None:
-    handler = grpc.unary_unary_rpc_method_handler(lambda request, _: time.sleep(float(request)) or b"ok")
-    handlers = [grpc.method_handlers_generic_handler("a", {"Work": handler})]
+    handlers = _handlers(lambda job, _: time.sleep(json.loads(job)[0]) or b"ok")
     server = grpc.server(ThreadPoolExecutor(workers), handlers)
     server.add_insecure_port(f"127.0.0.1:{port}")
     server.start()
     server.wait_for_termination()
 
 
-def main(kind: str, workers: int, port: int) -> None:
+def main(kind: str, workers: int, port: int, protocol: str) -> None:
     if kind == "gunicorn":
         options = f"-m gunicorn -w {workers} -b 127.0.0.1:{port} bench.busy_services:wsgi"
         os.execv(sys.executable, [sys.executable, *options.split()])
@@ -101,9 +105,8 @@ def main(kind: str, workers: int, port: int) -> None:
     elif kind == "grpcio":
         thread_pool(workers, port)
     else:
-        works = {"backlog": backlog(workers), "cores": shared_cores(workers), "unbounded": asyncio.sleep}
-        uvloop.run(serve(works[kind], port))
+        uvloop.run({"http": serve_http, "grpc": serve_grpc}[protocol](modelled(kind, workers), port))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])

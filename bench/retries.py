@@ -1,19 +1,19 @@
 """Retries and hedges. The sidecar is told only `retry: true` or `hedge: auto`; peers are tuned by row."""
 
 import asyncio
-import json
 import random
-import subprocess
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, closing, suppress
 from math import exp
 from time import monotonic
 
-from bench.overload import LIMIT_MS, PYTHON, Scenario
-from bench.processes import OTHER_CORE, PROXY_CORE, Server, free_port, pinned, print_table, running
+from bench import surges
+from bench.overload import LIMIT_MS, Scenario
+from bench.processes import free_port, print_table, running
+from bench.remedies import start_service as start_busy_service
 from bench.retrying_proxies import CALLING, SERVING, Remedy
-from bench.setup import ROOT, install_services
+from bench.setup import install_services
 
 USUAL_S, SLOW_S, SLOW_SHARE = 0.01, 1.0, 0.02
 MOST_ADDED_BY_HEDGES, MOST_AT_THE_LAST, MOST_GOODPUT_LOST = 1.05, 1.15, 3
@@ -145,17 +145,13 @@ async def _chain(name: str, stack: ExitStack) -> Result:
 
 async def _overloaded(name: str, _: ExitStack, load: float, is_guarded: bool) -> Result:
     scenario = Scenario("", 0, load)
-    plan = json.dumps({"flows": scenario.flows, "tries": 1, "grpc": False, "limit_s": LIMIT_MS / 1000})
 
     def goodput(remedy: Remedy) -> float:
         with ExitStack() as stack:
-            port = free_port()
-            command = [PYTHON, "-m", "bench.busy_services", "backlog", scenario.workers, port]
-            stack.enter_context(running(Server(f"busy-{port}", command, port, OTHER_CORE)))
+            port = stack.enter_context(running(start_busy_service(scenario.world))).port
             port = stack.enter_context(running(SERVING["sidecar"](port))).port if is_guarded else port
             proxy = stack.enter_context(running(CALLING[name](port, LIMIT_MS, remedy)))
-            callers = pinned(PROXY_CORE, [PYTHON, "-m", "bench.surges", proxy.port, plan])
-            return scenario.goodput(json.loads(subprocess.check_output(callers, cwd=ROOT)))
+            return scenario.goodput(surges.play(scenario.world, proxy))
 
     before, after = await asyncio.gather(
         *(asyncio.to_thread(goodput, each) for each in (Remedy.NONE, Remedy.BOTH))

@@ -1,75 +1,116 @@
-"""The callers of the overload benchmark: `python -m bench.surges PORT PLAN`. It prints what became of each.
+"""The callers of a world: `python -m bench.surges PORT http|grpc PID`. It reads one, and writes results.
 
 They are open-loop: a request is sent at its time, whatever has become of the others.
 """
 
 import asyncio
 import json
-import random
+import os
+import pickle
+import signal
+import socket
+import struct
+import subprocess
 import sys
 from collections.abc import Awaitable, Callable
-from math import exp
 from time import monotonic
 
-import grpc
-import uvloop
+from bench.processes import PROXY_CORE, Server, pinned
+from bench.setup import ROOT, VENV
+from sim.world import Request, Result, World
 
-SIGMA = 0.4  # of the logarithm of a request's work
-PATIENCE_S = 3.0
+PYTHON = VENV / "bin" / "python"
+OVERTIME_S = 2.5  # for which a caller waits past its limit
 
-Call = Callable[[str, float], Awaitable[bool]]
+Call = Callable[[Request], Awaitable[bool]]  # whether the service itself answered
+
+
+def _job(request: Request) -> str:
+    return json.dumps([request.work_s, request.wait_s, request.status, request.meeting])
 
 
 def http_caller(port: int) -> Call:
     idle: list[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = []
 
-    async def call(route: str, work_s: float) -> bool:
+    async def call(request: Request) -> bool:
+        while idle and idle[-1][0].at_eof():
+            idle.pop()[1].close()
         reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", port)
-        writer.write(f"GET /{route}/{work_s:.6f} HTTP/1.1\r\nHost: bench\r\n\r\n".encode())
-        head = (await reader.readuntil(b"\r\n\r\n")).lower()
-        await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+        fields = f"Host: bench\r\nX-Tenant: {request.tenant}\r\nX-Job: {_job(request)}"
+        writer.write(f"GET /{request.route}/Work HTTP/1.1\r\n{fields}\r\n\r\n".encode())
+        try:
+            head = (await reader.readuntil(b"\r\n\r\n")).lower()
+        except asyncio.CancelledError:
+            reset_on_close = socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+            writer.get_extra_info("socket").setsockopt(*reset_on_close)
+            writer.transport.abort()
+            raise
+        body = await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
         if b"connection: close" in head:
             writer.close()
         else:
             idle.append((reader, writer))
-        return head[9:12] == b"200"
+        return body == b"ok"
 
     return call
 
 
 def grpc_caller(port: int) -> Call:
+    import grpc  # only the callers' own Python has it
+
     channel = grpc.aio.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
 
-    async def call(route: str, work_s: float) -> bool:
-        return await channel.unary_unary(f"/{route}/Work")(b"%f" % work_s) == b"ok"
+    async def call(request: Request) -> bool:
+        method, fields = channel.unary_unary(f"/{request.route}/Work"), [("x-tenant", request.tenant)]
+        try:
+            return await method(_job(request).encode(), metadata=fields) == b"ok"
+        except grpc.RpcError as error:
+            return error.details() == "ok"
 
     return call
 
 
-async def play(port: int, plan: dict) -> list[tuple[float, str, bool]]:
-    """Return when each was first sent, its route, and whether a try was answered within the limit."""
-    call, rng = (grpc_caller if plan["grpc"] else http_caller)(port), random.Random(0)
-    arrivals = []
-    for route, begins_s, ends_s, per_s, work_s, *added_s in plan["flows"]:
-        while (begins_s := begins_s + rng.expovariate(per_s)) < ends_s:
-            arrivals.append((begins_s, route, sum(added_s) + work_s * exp(rng.gauss(-(SIGMA**2) / 2, SIGMA))))
+async def _play(call: Call, world: World, proxy_pid: int) -> list[Result]:
+    began_at, (frozen_at, thawed_at) = monotonic(), world.frozen
 
-    async def request(at_s: float, route: str, work_s: float) -> tuple[float, str, bool]:
-        for _ in range(plan["tries"]):
-            sent_at = monotonic()
+    def now() -> float:
+        return monotonic() - began_at
+
+    async def send(request: Request) -> Result:
+        for _ in range(request.tries):
+            sent_at, limit_s = now(), world.routes[request.route].timeout_s
+            due_at = sent_at + limit_s
+            if frozen_at < due_at and sent_at < thawed_at:  # no proxy can help that
+                due_at = thawed_at + limit_s
             try:
-                if await asyncio.wait_for(call(route, work_s), PATIENCE_S):
-                    return at_s, route, monotonic() - sent_at <= plan["limit_s"]
-            except (OSError, EOFError, grpc.RpcError):
+                if await asyncio.wait_for(
+                    call(request), min(request.patience_s, due_at - sent_at + OVERTIME_S)
+                ):
+                    return Result(request, request.at, now(), "ok" if now() <= due_at else "timeout")
+            except (OSError, EOFError):
                 pass
-        return at_s, route, False
+        return Result(request, request.at, now(), "failed")
 
-    began_at, tasks = monotonic(), []
-    for arrival in sorted(arrivals):
-        await asyncio.sleep(began_at + arrival[0] - monotonic())
-        tasks.append(asyncio.create_task(request(*arrival)))
+    for at, number in zip(world.frozen, (signal.SIGSTOP, signal.SIGCONT), strict=True):
+        asyncio.get_running_loop().call_later(at, os.kill, proxy_pid, number)
+    tasks = []
+    for request in sorted(world.requests, key=lambda request: request.at):
+        await asyncio.sleep(request.at - now())
+        tasks.append(asyncio.create_task(send(request)))
     return await asyncio.gather(*tasks)
 
 
+def play(world: World, proxy: Server, protocol: str = "http") -> list[Result]:
+    command = pinned(PROXY_CORE, [PYTHON, "-m", "bench.surges", proxy.port, protocol, proxy.process.pid])
+    return pickle.loads(subprocess.check_output(command, cwd=ROOT, input=pickle.dumps(world)))
+
+
+async def _main(port: int, protocol: str, proxy_pid: int) -> None:
+    call = {"http": http_caller, "grpc": grpc_caller}[protocol](port)
+    pickle.dump(await _play(call, pickle.load(sys.stdin.buffer), proxy_pid), sys.stdout.buffer)
+
+
 if __name__ == "__main__":
-    json.dump(uvloop.run(play(int(sys.argv[1]), json.loads(sys.argv[2]))), sys.stdout)
+    import uvloop
+
+    uvloop.run(_main(int(sys.argv[1]), sys.argv[2], int(sys.argv[3])))

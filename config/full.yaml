@@ -6,6 +6,7 @@ admin: 8802
 connect: 5s
 keepalive: 1s
 concurrency: auto                 # or a number, or none
+fair_by: none                     # or a header, like X-Tenant
 retry_budget: 10%
 connect_from: auto
 cors_origins: []                  # https://shop.example, or "*"
@@ -31,7 +32,7 @@ timeout: 30s
 stream: auto
 idle: 5m
 margin: 10ms
-grace: 5s
+# grace: 5s                       # by default, `idle` under a number for `concurrency`
 inherit: true
 retry: false                      # true is {tries: 3, statuses: [502, 503]}
 hedge: none                       # or auto, or a duration

@@ -1,215 +1,96 @@
-"""The callers, the sidecar's part and the service, as events on one clock."""
+"""A world is a service and all that is sent to it. It knows nothing of the sidecar. Times are in seconds."""
 
 import random
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from heapq import heappop, heappush
-from itertools import count
-from math import exp, inf
+from math import inf
 
-from sidecar.core.overload.admission import Admission
-from sidecar.core.overload.place import Place
-from sidecar.core.overload.route_load import RouteLoad
-
-SIGMA = 0.4  # of the logarithm of a request's work
+NEVER = (inf, inf)
 
 
 @dataclass(eq=False)
 class Request:
-    route: str
+    """It needs the service for `work_s`, and then waits for `wait_s` without it, for ever if it hangs."""
+
     at: float
-    budget_s: float
-    work_s: float  # infinite if it hangs, which takes no worker
-    tries: int = 1
+    route: str
+    work_s: float = 0.0
+    wait_s: float = 0.0
+    status: int = 200
+    meeting: tuple[object, int] | None = None  # its name, and how many must come before any is answered
+    budget_s: float = inf  # in its deadline header
+    tenant: str = ""
     upload_s: float = 0.0
-    then: Callable[[], None] | None = None  # once its caller has an answer
-    result: str = ""  # ok, timeout or shed
-    ended_at: float = inf
-    on_reply: Callable[[str], None] = field(default=lambda _: None)
-    dropped: bool = False
+    patience_s: float = inf  # after which its caller resets
+    tries: int = 1
+    repeats_until: float = 0.0  # until then, its caller sends it again as soon as it has an answer
+    is_scored: bool = True
 
 
-class Clock:
-    def __init__(self, seed: object) -> None:
-        self.now, self.rng = 0.0, random.Random(str(seed))
-        self._events: list[tuple[float, int, Callable[..., None], tuple[object, ...]]] = []
-        self._order = count()
-
-    def at(self, when: float, action: Callable[..., None], *arguments: object) -> None:
-        heappush(self._events, (max(when, self.now), next(self._order), action, arguments))
-
-    def run(self) -> None:
-        while self._events:
-            self.now, _, action, arguments = heappop(self._events)
-            action(*arguments)
-
-    def work(self, mean_s: float) -> float:
-        return mean_s * exp(self.rng.gauss(-(SIGMA**2) / 2, SIGMA))
+@dataclass(frozen=True)
+class Route:
+    timeout_s: float
+    priority: str = "normal"
 
 
-class Workers:
-    """A backlog in arrival order, before a number of workers."""
+@dataclass
+class World:
+    routes: dict[str, Route]
+    service: str = "workers"  # one of `services.SERVICES`
+    size: int = 8
+    requests: list[Request] = field(default_factory=list)
+    calm_at: float = 0.0  # when the trouble is over
+    pause: tuple[float, float] = NEVER  # from, until: the service answers nothing
+    halved: tuple[float, float] = NEVER  # it has half of its workers
+    frozen: tuple[float, float] = NEVER  # the sidecar does not run
+    grace_s: float = 5.0
+    hops: int = 1
+    story: dict[str, object] = field(default_factory=dict)
 
-    def __init__(self, clock: Clock, workers: float, stops_on_hang_up: bool = False) -> None:
-        self.clock, self.workers, self.stops_on_hang_up = clock, workers, stops_on_hang_up
-        self.paused_until_at = 0.0
-        self._backlog: deque[Request] = deque()
-        self._running: set[Request] = set()
-
-    def take(self, request: Request) -> None:
-        self._backlog.append(request)
-        self.fill()
-
-    def hang_up(self, request: Request) -> None:
-        if self.stops_on_hang_up:
-            request.dropped = True
-            self._running.discard(request)
-            self.fill()
-
-    def fill(self) -> None:
-        while self._backlog and len(self._running) < self.workers:
-            if not (request := self._backlog.popleft()).dropped:
-                self._running.add(request)
-                self.clock.at(self.clock.now + request.work_s, self._finish, request)
-
-    def _finish(self, request: Request) -> None:
-        if self.clock.now < self.paused_until_at:
-            self.clock.at(self.paused_until_at, self._finish, request)
-        elif request in self._running:
-            self._running.remove(request)
-            self.fill()
-            request.on_reply("ok")
+    @property
+    def budget_s(self) -> float:
+        """Of its first route."""
+        return next(iter(self.routes.values())).timeout_s
 
 
-class Cores:
-    """Every request in progress shares them. `thrash` is the throughput lost for each request to a core."""
-
-    def __init__(self, clock: Clock, cores: int, thrash: float = 0.0) -> None:
-        self.clock, self._cores, self._thrash = clock, cores, thrash
-        self._jobs: list[tuple[float, int, Request]] = []
-        self._progress = self._updated_at = 0.0
-        self._version = 0
-
-    def _speed(self) -> float:
-        crowding = max(len(self._jobs) / self._cores, 1.0)
-        return 1 / crowding / min(1 + self._thrash * (crowding - 1), 3)
-
-    def _update(self) -> None:
-        self._progress += (self.clock.now - self._updated_at) * self._speed()
-        self._updated_at = self.clock.now
-        self._version += 1
-
-    def _plan(self) -> None:
-        if self._jobs:
-            left_s = (self._jobs[0][0] - self._progress) / self._speed()
-            self.clock.at(self.clock.now + left_s, self._finish, self._version)
-
-    def take(self, request: Request) -> None:
-        self._update()
-        heappush(self._jobs, (self._progress + request.work_s, self._version, request))
-        self._plan()
-
-    def hang_up(self, request: Request) -> None:
-        pass
-
-    def _finish(self, version: int) -> None:
-        if version == self._version:
-            self._update()
-            request = heappop(self._jobs)[2]
-            self._plan()
-            request.on_reply("ok")
+@dataclass(frozen=True)
+class Result:
+    request: Request
+    at: float
+    ended_at: float
+    outcome: str  # ok (answered by the service in time, with any status), or how it failed
 
 
-class Sidecar:
-    """It does with the controller what the dispatcher does. One can stand as the service of another."""
+def served(results: list[Result], begins: float = 0.0, ends: float = inf, route: str = "") -> float:
+    """The percentage of the scored requests of that time."""
+    outcomes = [
+        each.outcome
+        for each in results
+        if each.request.is_scored and begins <= each.at < ends and route in ("", each.request.route)
+    ]
+    return 100 * outcomes.count("ok") / len(outcomes) if outcomes else 100.0
 
-    def __init__(
-        self, clock: Clock, service: "Workers | Cores | Sidecar", concurrency: int, grace_s: float
-    ) -> None:
-        self.clock, self.admission = clock, Admission(concurrency)
-        self.admission.on_room = lambda: self._open_by(clock.now)
-        self._service, self._grace_s = service, grace_s
-        self._opens_at = inf
 
-    def take(self, request: Request) -> None:
-        now, admission = self.clock.now, self.admission
-        left_s = request.at + request.budget_s - now
-        if left_s <= 0:
-            self._answer(request, "timeout")
-            return
-        if request.route not in admission.loads:
-            admission.loads[request.route] = RouteLoad()
-        place = Place(admission, admission.loads[request.route], left_s)
-        if admission.may_go_at_once(place, now):
-            self._send(request, place)
-            return
-        place.waiter = request
-        admission.wait(place, now + left_s)
-        self.clock.at(place.shed_at, self._time_is_up, place)
-        admission.made_room()
+def goodput(results: list[Result], capacity_per_s: float, begins: float, ends: float) -> float:
+    """The scored requests of that time that were served, as a percentage of what the service can do in it."""
+    good = sum(
+        each.outcome == "ok" and each.request.is_scored and begins <= each.at < ends for each in results
+    )
+    return 100 * good / (capacity_per_s * (ends - begins))
 
-    def hang_up(self, request: Request) -> None:
-        pass
 
-    def _open_by(self, due_at: float) -> None:
-        if due_at < self._opens_at:
-            self._opens_at = due_at
-            self.clock.at(due_at, self._open)
+def at_random(
+    rng: random.Random,
+    per_s: float,
+    begins: float,
+    ends: float,
+    share: Callable[[float], float] = lambda _: 1,
+) -> Iterator[float]:
+    """Instants at this rate, or at a share of it that changes with the time."""
+    while (begins := begins + rng.expovariate(per_s)) < ends:
+        if rng.random() < share(begins):
+            yield begins
 
-    def _open(self) -> None:
-        if self.clock.now < self._opens_at:
-            return
-        self._opens_at = inf
-        self._open_by(self.admission.look_again(self.clock.now))
-        while place := self.admission.next_to_go(self.clock.now):
-            self._send(place.waiter, place)
 
-    def _time_is_up(self, place: Place) -> None:
-        request, place.waiter = place.waiter, None
-        if request is None:
-            return
-        if self.admission.time_is_up(place, self.clock.now):
-            self._answer(request, "shed")
-        else:
-            self._send(request, place)
-
-    def _send(self, request: Request, place: Place) -> None:
-        clock, place.waiter = self.clock, None
-        ends_at = request.at + request.budget_s + request.upload_s
-        sent = Request(request.route, clock.now, 0.98 * (ends_at - clock.now), request.work_s)
-
-        def replied(result: str) -> None:
-            if result == "timeout":
-                place.missed(clock.now)
-                place.release()
-            else:
-                place.replied(result == "ok", clock.now)
-            self._answer(request, result)
-
-        def expire() -> None:
-            if not request.result:
-                place.missed(clock.now)
-                self._answer(request, "timeout")
-                clock.at(clock.now + self._grace_s, give_up)
-
-        def give_up() -> None:
-            place.abandoned(clock.now)
-            sent.on_reply = lambda _: None
-            self._service.hang_up(sent)
-
-        def upload_ended() -> None:
-            place.wait_on_caller(False, clock.now)
-            if request.work_s != inf:
-                self._service.take(sent)
-
-        sent.on_reply = replied
-        place.take(clock.now)
-        place.wait_on_caller(request.upload_s > 0, clock.now)
-        clock.at(ends_at, expire)
-        clock.at(clock.now + request.upload_s, upload_ended)
-
-    def _answer(self, request: Request, result: str) -> None:
-        if not request.result:
-            request.result, request.ended_at = result, self.clock.now
-            request.on_reply(result)
+def about(rng: random.Random, mean: float, sigma: float = 0.4) -> float:
+    return mean * rng.lognormvariate(-sigma * sigma / 2, sigma)

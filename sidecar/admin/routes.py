@@ -28,7 +28,7 @@ def describe_policy(cluster: ClusterInfo, route: Route) -> dict[str, object]:
         "stream_ms": None if policy.stream_s == inf else whole_ms(policy.stream_s),
         "idle_ms": whole_ms(policy.idle_s),
         "margin_ms": whole_ms(policy.margin_s),
-        "grace_ms": whole_ms(policy.grace_s),
+        "grace_ms": whole_ms(policy.watch_s(cluster.admission.concurrency)),
         "inherit": policy.inherit,
         "idempotent": policy.idempotent,
         "propagate": policy.propagate,

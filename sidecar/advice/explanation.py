@@ -199,12 +199,15 @@ def _settings_of(config: Traced, cluster: ClusterSettings, exchange: Exchange) -
         settings["idempotent"] = Setting(exchange.idempotent, "method")
     if route.policy.propagate is None:
         settings["propagate"] = Setting(exchange.idempotent, "idempotent")
+    if route.policy.keeps_place(cluster.concurrency) and not route.policy.sets_grace:
+        settings["grace"] = Setting(settings["idle"].value, "idle")
     own: dict[str, Written] = {"priority": route.policy.priority}
     if route.policy.route_concurrency:
         own["concurrency"] = route.policy.route_concurrency
     of_cluster: dict[str, Written] = {
         "connect": format_duration(cluster.upstream.connect_s),
         "concurrency": written_concurrency(cluster.concurrency),
+        "fair_by": cluster.fair_by or "none",
         "retry_budget": f"{cluster.retry_share * 100:g}%",
     }
     if cluster.direction == INBOUND:

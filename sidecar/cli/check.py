@@ -173,8 +173,11 @@ def _summary(report: _Report, config: Traced, quiet: bool) -> Iterator[str]:
         endpoint = cluster.upstream.endpoint
         at = f" at {endpoint}" if endpoint != NOWHERE else ""
         at += f" through {cluster.upstream.proxy}" if cluster.upstream.proxy else ""
-        at_once = paint(f"  ({cluster.concurrency} at once)", DIM) if cluster.concurrency > 0 else ""
-        yield f"  {cluster.direction}: {cluster.name}{at}{at_once}"
+        places = {
+            f"{cluster.concurrency} at once": cluster.concurrency > 0,
+            f"fair by {cluster.fair_by}": cluster.fair_by,
+        }
+        yield f"  {cluster.direction}: {cluster.name}{at}{_in_brackets(places)}"
         if tls := cluster.listen_tls:
             yield paint(f"  callers use TLS{' and present a certificate' * bool(tls.client_ca_pem)}", DIM)
         for route in [*sorted(routes, key=lambda route: route.key), default]:
@@ -192,6 +195,10 @@ def _aside(policy: Policy) -> str:
         "retried": policy.retry,
         "hedged": policy.hedge_s != NO_HEDGE,
     }
+    return _in_brackets(said)
+
+
+def _in_brackets(said: Mapping[str, object]) -> str:
     text = ", ".join(words for words, applies in said.items() if applies)
     return paint(f"  ({text})", DIM) if text else ""
 

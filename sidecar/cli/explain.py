@@ -21,7 +21,7 @@ _SOURCES = {
     "default": "the timeout for what has none of its own",
     "caller": "from the caller's header",
 }
-_FOLLOWS = {"default": "default", "method": "by method", "idempotent": "as idempotent"}
+_FOLLOWS = {"default": "default", "method": "by method", "idempotent": "as idempotent", "idle": "as idle"}
 
 
 def execute(arguments: Namespace) -> int:

@@ -24,6 +24,8 @@ def refine(policy: Policy, keys: PolicyKeys, path: KeyPath, mistakes: Mistakes) 
         changes |= {"stream": StreamMode(keys.stream), "stream_s": inf}
     if keys.margin_s is not None:
         changes["margin_s"] = max(keys.margin_s, LEAST_MARGIN_S)
+    if keys.grace_s is not None:
+        changes["sets_grace"] = True
     if keys.mode is not None:
         changes["observe"] = keys.mode == "observe"
     if keys.detached_s is not None:

@@ -72,6 +72,7 @@ Streaming = Annotated[str | float, _value(values.read_stream, {"enum": ["auto", 
 Priority = Annotated[str, _choice(*PRIORITIES)]
 _PLACES = {"type": "integer", "minimum": 1, "maximum": values.MOST_CONCURRENCY}
 Concurrency = Annotated[int, _value(values.read_concurrency, _PLACES, {"enum": ["auto", "none", False]})]
+FairBy = Annotated[str, _value(values.read_fair_by, _TEXT, {"enum": [False]})]
 RouteConcurrency = Annotated[int, _value(values.read_route_concurrency, _PLACES, {"enum": ["none", False]})]
 RetryFlag = Annotated[bool, _value(values.read_retry, {"enum": [True, False, "none"]})]
 Tries = Annotated[int, _count(1, 10)]
@@ -136,7 +137,7 @@ class PolicyKeys(Section):
 class RouteKeys(PolicyKeys):
     name: Annotated[Name | None, _doc("The route's label, in place of its key.")] = None
     concurrency: Annotated[RouteConcurrency | None, _doc("The most that it may have at the upstream.")] = None
-    priority: Annotated[Priority | None, _doc("Under overload, lower priorities are shed first.")] = None
+    priority: Annotated[Priority | None, _doc("A lower one waits while it slows a higher one.")] = None
 
 
 class LimitKeys(Section):
@@ -204,6 +205,7 @@ class ReachKeys(PolicyKeys):
 class UpstreamKeys(ReachKeys):
     upstream: Annotated[Url | None, _doc("http://host:port, https://host:port or unix:/path.")] = None
     routes: Annotated[Routes | None, _doc("From `[METHOD ]/path` to a limit, or to policy keys.")] = None
+    fair_by: Annotated[FairBy | None, _doc("A header whose values share the places equally.")] = None
     tls: Annotated[TlsKeys | None, _doc("For an https upstream.")] = None
 
 

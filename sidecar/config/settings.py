@@ -139,7 +139,7 @@ class _Builder:
         """`levels` are the sections that speak of it, the nearest last."""
         mistakes, (place, own) = self._mistakes, levels[-1]
         reach: dict[str, Any] = {"endpoint": NOWHERE}
-        routes, concurrency = None, AUTO if direction == INBOUND else NO_LIMIT
+        routes, fair_by, concurrency = None, None, AUTO if direction == INBOUND else NO_LIMIT
         retry_share = USUAL_SHARE
         for path, keys in levels:
             policy = refine(policy, keys, path, mistakes)
@@ -147,7 +147,7 @@ class _Builder:
             concurrency = concurrency if keys.concurrency is None else keys.concurrency
             retry_share = retry_share if keys.retry_budget is None else keys.retry_budget
         if isinstance(own, UpstreamKeys):
-            reach, routes = reach | self._endpoint(own, place), own.routes
+            reach, routes, fair_by = reach | self._endpoint(own, place), own.routes, own.fair_by
         reach["proxy"] = self._proxy(reach.get("proxy", ""), own, place)
         origins = own.cors_origins or [] if isinstance(own, File) else []
         return ClusterSettings(
@@ -157,6 +157,7 @@ class _Builder:
             routes=build_routes(routes, policy, place, mistakes),
             deadline_headers=build_headers([((), self._file), *levels], mistakes),
             concurrency=concurrency,
+            fair_by=fair_by or "",
             retry_share=retry_share,
             listen=self.listeners.get((*place, "listen")),
             listen_tls=self._listen_tls(own.listen_tls) if isinstance(own, File) else None,

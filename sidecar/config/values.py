@@ -118,6 +118,12 @@ def read_route_concurrency(text: str) -> int:
     return _read_places(text, "none")
 
 
+def read_fair_by(text: str) -> str:
+    if not HEADER_NAME.fullmatch(text):
+        raise ValueError(f"{text!r} is not the name of a header: write one, like X-Tenant, or none")
+    return "" if text.lower() in _NONE else text
+
+
 def _read_places(text: str, words: str) -> int:
     try:
         return NO_LIMIT if text.lower() in _NONE else whole_number(1, MOST_CONCURRENCY)(text)

@@ -100,7 +100,9 @@ class Relay(Retrier):
             self.finish(winner, now)
         elif exchange.caller == LEFT:  # after a timeout it is not passed on, so that the reply can be counted
             sent = [attempt for attempt in self.attempts if attempt.state != CONNECTING]
-            passed = [attempt for attempt in sent if not exchange.detached and attempt.half_close()]
+            # Many servers close at once, and go on working.
+            is_hidden = exchange.detached or (winner is None and exchange.keeps_place)
+            passed = [attempt for attempt in sent if not is_hidden and attempt.half_close()]
             if passed == sent:
                 return
             if winner is not None and winner.tunnel:

@@ -14,7 +14,7 @@ from typing import Final
 from sidecar.core.failure.causes import Cause
 from sidecar.core.lifecycle.edits import AttemptEdits
 from sidecar.core.lifecycle.tracing import end_try, note_cause
-from sidecar.core.message.dialects import is_inner_timeout
+from sidecar.core.message.dialects import is_inner_timeout, is_server_error
 from sidecar.core.message.request import Head
 from sidecar.core.overload.place import Place
 from sidecar.core.stats.spans import Span
@@ -155,7 +155,7 @@ class Attempt(Waiter):
             self.place.missed(now)
             self.place.release()
         else:
-            self.place.replied(self.status < 500 and self.grpc_status <= 0, now)
+            self.place.replied(not is_server_error(self.status, self.grpc_status), now)
 
     @property
     def has_failed(self) -> bool:
@@ -214,10 +214,7 @@ class Attempt(Waiter):
             kept.discard()
         if self.span is not None:
             end_try(self.span, self.status, self.grpc_status, now if kept is None else kept.since_at)
-        if state in (SENT, REPLYING):
-            self.place.abandoned(now)
-        else:
-            self.place.release()
+        self.place.release()
         if self.dial is not None:
             self.dial.leave(self, now)
         elif state != CONNECTING and state != CLOSED:

@@ -17,13 +17,14 @@ from sidecar.core.lifecycle.late import LateOutcome
 from sidecar.core.lifecycle.outcome import Outcome, expire, fail, finish
 from sidecar.core.lifecycle.tracing import begin_try, trace_fields
 from sidecar.core.overload.place import Place
+from sidecar.core.overload.queue import tenant_of
 from sidecar.net.alarm import Alarm
 from sidecar.net.transport import Transport
-from sidecar.upstream.attempt import CONNECTING, REPLIED, Attempt, Break
+from sidecar.upstream.attempt import CONNECTING, REPLIED, SENT, Attempt, Break
 from sidecar.upstream.gate import QueueWaiter, gate_of
 from sidecar.upstream.pool import Pool
 from sidecar.upstream.replay import ReplayBuffer
-from sidecar.upstream.watch import Watch
+from sidecar.upstream.watch import PlaceKeeper, Watch
 
 # A server's timer may be this much ahead of the budget that it was sent.
 TIMER_SLACK_S: Final = 0.002
@@ -99,7 +100,7 @@ class Dispatcher(QueueWaiter):
         if self.exchange.phase == ENDED or self._is_out_of_time(now):
             return
         place = self.new_place(now)
-        if place.admission.may_go_at_once(place, now) or self.exchange.policy.observe:
+        if place.admission.may_go_at_once(place.load, now) or self.exchange.policy.observe:
             self._attempt_at(place, reuse, now)
         else:
             self._join_queue(place, reuse, now)
@@ -111,7 +112,10 @@ class Dispatcher(QueueWaiter):
     def new_place(self, now: float) -> Place:
         exchange = self.exchange
         cluster = exchange.cluster
-        return Place(cluster.admission, cluster.load_of(exchange.route), exchange.deadline.budget_s(now))
+        place = Place(cluster.admission, cluster.load_of(exchange.route), exchange.deadline.budget_s(now))
+        if cluster.fair_by:
+            place.tenant = tenant_of(b",".join(exchange.request.values(cluster.fair_by)))
+        return place
 
     def _attempt_at(self, place: Place, reuse: bool, now: float) -> None:
         self.find_connection(self.make_attempt(place, now), reuse, now)
@@ -299,7 +303,16 @@ class Dispatcher(QueueWaiter):
 
     def close_others(self, attempt: Attempt, now: float) -> None:
         for loser in [other for other in self.attempts if other is not attempt]:
-            self._close(loser, now)
+            self._leave(loser, now)
+
+    def _leave(self, attempt: Attempt, now: float) -> None:
+        """Nobody wants its reply, but the upstream may be at work on it."""
+        exchange = self.exchange
+        if attempt.state == SENT and self.upload == UPLOADED and exchange.keeps_place:
+            self.attempts.remove(attempt)
+            PlaceKeeper(exchange, attempt).begin(now)
+        else:
+            self._close(attempt, now)
 
     def _close(self, attempt: Attempt, now: float) -> None:
         self.attempts.remove(attempt)
@@ -320,10 +333,8 @@ class Dispatcher(QueueWaiter):
         """Return whether that ended it."""
         place = self.queued_for
         if place is not None:
-            if place.admission.time_is_up(place, now):
-                self.on_shed("", now)
-            else:
-                self.on_turn(now)
+            place.admission.shed(place, now)
+            self.on_shed("", now)
             return self.exchange.phase == ENDED
         outcome = expire(self.exchange, now, self.send_stalled())
         if outcome is None:
@@ -364,6 +375,9 @@ class Dispatcher(QueueWaiter):
                 attempt.place.let_go()
         if outcome.late is not None:
             self._hand_over(outcome.late, cause, now)
+        if cause is Cause.CALLER_GONE or cause.is_timeout:
+            while self.attempts:
+                self._leave(self.attempts[-1], now)
         self.close_attempts(now)
         self.failed(outcome.failure, now)
 

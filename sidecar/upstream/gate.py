@@ -1,7 +1,7 @@
 """Gives one upstream's queue its clock: lets requests out when there is room, and logs an overload.
 
-An overload begins when a request is shed. It ends once a second has passed with none shed, and `auto` has
-lifted its limit.
+An overload begins when a request is shed. It ends once none has been for a second, or under `auto` for some
+budgets.
 """
 
 from collections import Counter
@@ -11,7 +11,6 @@ from typing import Final
 
 from sidecar.core.durations import whole_ms
 from sidecar.core.lifecycle.cluster_info import ClusterInfo
-from sidecar.core.overload.admission import AUTO
 from sidecar.core.overload.place import Place
 from sidecar.core.overload.queue import Ticket
 from sidecar.core.overload.route_load import RouteLoad
@@ -19,6 +18,7 @@ from sidecar.net.alarm import Alarm
 from sidecar.upstream.attempt import AttemptListener
 
 REPORT_EVERY_S: Final = 1.0
+CALM_BUDGETS: Final = 4.0
 MOST_ROUTES_REPORTED: Final = 10
 
 
@@ -50,7 +50,8 @@ class Gate:
         self._emit = cluster.registries.emit
         self._names = {"direction": cluster.direction, "upstream": cluster.upstream_name}
         self._opener = Alarm(self._open)
-        self._alarm: Alarm | None = None  # during an overload
+        self._reporter = Alarm(self._report)
+        self._is_overloaded = False
         self._began_at = self._last_shed_at = 0.0
         self._shed_in_all = 0
         self._shed_lately: dict[str, int] = {}  # by the route's label
@@ -68,8 +69,7 @@ class Gate:
     def trim(self, now: float) -> None:
         queue = self._admission.queue
         while (ticket := queue.surplus()) is not None:
-            queue.remove(ticket)
-            self._admission.shed_at = now
+            self._admission.shed(ticket, now)
             _tell(ticket, True, now)
 
     # The log
@@ -77,36 +77,40 @@ class Gate:
     def note_shed(self, place: Place, route: str, now: float) -> None:
         self._shed_lately[route] = self._shed_lately.get(route, 0) + 1
         self._last_load, self._last_shed_at = place.load, now
-        if self._alarm is None:
-            self._alarm, self._began_at, self._shed_in_all = Alarm(self._report), now, 0
-            self._alarm.ring_by(now + REPORT_EVERY_S)
-            self._emit("overload_began", {**self._names, "route": route, **self._measures()})
+        if not self._is_overloaded:
+            self._is_overloaded, self._began_at, self._shed_in_all = True, now, 0
+            self._reporter.ring_by(now + REPORT_EVERY_S)
+            self._emit("overload_began", {**self._names, "route": route, **self._measures(now)})
 
     def _report(self) -> None:
         admission, lately, now = self._admission, Counter(self._shed_lately), monotonic()
-        assert self._alarm is not None
-        admission.review(self._last_load, now)
+        admission.auto.review(now)  # so that its limit expires even if no request comes
+        has_limit = admission.auto.first is not None
         if lately:
             self._shed_in_all += lately.total()
-            routes = dict(lately.most_common(MOST_ROUTES_REPORTED))
-            self._emit("shed", {**self._names, "count": lately.total(), "routes": routes, **self._measures()})
+            counts = {"count": lately.total(), "routes": dict(lately.most_common(MOST_ROUTES_REPORTED))}
+            self._emit("shed", {**self._names, **counts, **self._measures(now)})
             self._shed_lately.clear()
-        elif admission.concurrency != AUTO or admission.limit == inf:
+        elif (
+            self._is_overloaded
+            and now > self._last_shed_at + has_limit * CALM_BUDGETS * self._last_load.budget_s
+        ):
             lasted_ms = whole_ms(self._last_shed_at - self._began_at)
             self._emit("overload_ended", {**self._names, "lasted_ms": lasted_ms, "shed": self._shed_in_all})
-            self._alarm = None
-            return
-        self._alarm.ring_by(now + REPORT_EVERY_S)
+            self._is_overloaded = False
+        if self._is_overloaded or has_limit:
+            self._reporter.ring_by(now + REPORT_EVERY_S)
 
-    def _measures(self) -> dict[str, object]:
-        admission, auto = self._admission, self._admission.auto
+    def _measures(self, now: float) -> dict[str, object]:
+        admission, load = self._admission, self._last_load
+        per_s = sum(each.rate(now) / each.budget_s for each in admission.loads.values() if each.budget_s)
         return {
             "limit": None if admission.limit == inf else int(admission.limit),
             "at_upstream": admission.at_work,
             "queued": admission.queue.count,
-            "replies_per_s": round(auto.throughput.per_s, 1),
-            "usual_ms": whole_ms(auto.baseline_s),
-            "latency_ms": whole_ms(auto.latency_s),
+            "replies_per_s": round(float(per_s), 1),
+            "usual_ms": whole_ms(load.usual_s),
+            "latency_ms": whole_ms(load.recent_s),
         }
 
 

@@ -85,7 +85,7 @@ class Retrier(Dispatcher):
         first, place = self.attempts[0], self.new_place(now)
         if first.state != SENT:
             return
-        if tries.may_hedge(self._obstacle(True), place.admission.may_go_at_once(place, now), now):
+        if tries.may_hedge(self._obstacle(True), place.admission.may_go_at_once(place.load, now), now):
             self._keep_away_from(first)
             first.seems_stuck(now)
             self._hedge = self.make_attempt(place, now)

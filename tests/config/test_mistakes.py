@@ -36,6 +36,8 @@ def errors(text, environ=None, **flags):
             "2: cors_origins > 1",
             "each origin by itself",
         ),
+        ("fair_by: X Tenant", "2: fair_by", "write one, like X-Tenant"),
+        ("fair_by: 'X-Tenant: a'", "2: fair_by", "not the name of a header"),
         ("concurrency: 0", "2: concurrency", "write auto, none or a whole number"),
         ("routes: {/a: {concurrency: auto}}", "2: routes > /a > concurrency", "beside `routes`"),
         ("routes: {/a: {priority: 1}}", "2: routes > /a > priority", "high or normal or low"),

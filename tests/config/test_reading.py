@@ -110,8 +110,8 @@ def test_a_file_as_people_save_it_means_the_same(name):
 def test_the_nearest_policy_key_wins():
     settings = parse(UPSTREAM + "timeout: 5s\nstream: 1m\ngrace: 1s\nroutes: {/a: {stream: auto, grace: 0s}}")
     route, default = (route.policy for route in settings.inbound.routes.routes)
-    assert route == Policy(timeout_s=5, grace_s=0)
-    assert default == Policy(timeout_s=5, grace_s=1, stream=StreamMode.ALWAYS, stream_s=60)
+    assert route == Policy(timeout_s=5, grace_s=0, sets_grace=True)
+    assert default == Policy(timeout_s=5, grace_s=1, sets_grace=True, stream=StreamMode.ALWAYS, stream_s=60)
 
 
 def test_flag_over_environment_over_file():

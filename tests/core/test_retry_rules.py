@@ -68,7 +68,9 @@ def test_a_crowd_is_judged_against_the_usual_number_waiting():
 
 def test_no_hedge_joins_a_queue():
     cluster = make_cluster("hedge: 10ms\ntimeout: 500ms\nretry_budget: 100%", [])
-    cluster.load_of(cluster.routes.default).baseline_s = 0.05
+    load = cluster.load_of(cluster.routes.default)
+    load.note_budget(0.5)
+    load.note_reply(0.05, True, 0.0)
 
     def may_hedge_after(latency_s):
         for _ in range(100):

@@ -148,6 +148,15 @@ def test_a_half_close_is_passed_on_and_the_answer_relayed(pair):
     assert caller.is_closed()
 
 
+def test_a_half_close_is_not_passed_on_under_a_fixed_concurrency(start, service):
+    caller = start("concurrency: 1", service.url).send(request())
+    caller.half_close()
+    upstream = service.take()
+    assert upstream.is_silent()
+    upstream.send(reply())
+    assert caller.read_message().body == b"ok"
+
+
 def test_a_half_close_waits_for_the_pipeline(pair):
     caller = pair[0].send(request("GET /1") + request("GET /2"))
     caller.half_close()

@@ -179,3 +179,11 @@ def test_the_nearest_concurrency_is_the_one_shown(config):
     )
     assert (own["concurrency"], own["priority"]["value"]) == ({"value": 2, "source": f"{config}:4"}, "low")
     assert "/b  (2 at once, low priority)" in sidecar_command("check", config).stdout
+
+
+def test_fair_by_and_the_grace_of_a_fixed_concurrency_are_shown(config):
+    config.write_text("upstream: http://127.0.0.1:8000\nfair_by: X-Tenant\nroutes: {/b: {concurrency: 2}}")
+    usual, fixed = (explain(config, line)["settings"] for line in ("GET /a", "GET /b"))
+    assert usual["fair_by"] == {"value": "X-Tenant", "source": f"{config}:2"}
+    assert (usual["grace"]["value"], fixed["grace"]) == ("5s", {"value": "5m", "source": "idle"})
+    assert "(fair by X-Tenant)" in sidecar_command("check", config).stdout

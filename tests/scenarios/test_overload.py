@@ -173,18 +173,106 @@ def test_one_caller_that_repeats_itself_always_sees_the_504(scene):
     assert [scene.caller.request().result().status for _ in range(8)] == [504] * 8
 
 
-def test_by_default_a_service_that_has_stopped_answering_is_spared_until_it_answers(scene):
+def statuses_of(scene, count, line="GET /"):
+    return [call.result().status for call in [scene.caller.request(line) for _ in range(count)]]
+
+
+def test_by_default_a_service_that_has_stopped_answering_is_spared_but_not_for_ever(scene):
+    scene.upstream.handle = lambda _: None
     scene.begin("timeout: 500ms")
-    assert [call.result().status for call in [scene.caller.request() for _ in range(5)]] == [504] * 5
-    held = [scene.upstream.take() for _ in range(5)]
-    replies = [call.result() for call in [scene.caller.request() for _ in range(10)]]
-    assert sum(reply.problem["cause"] == "shed" for reply in replies) >= 7
-    scene.upstream.handle = lambda received: received.answer()
-    for received in held:
+    assert statuses_of(scene, 8) == [504] * 8
+    assert statuses_of(scene, 10).count(503) >= 7
+    eventually(lambda: statuses_of(scene, 10) == [504] * 10)
+    assert scene.sidecar.metric("concurrency_limit") == float("inf")
+    assert scene.sidecar.event("overload_ended")
+
+
+def test_a_route_that_meets_its_deadlines_passes_the_limit(scene):
+    scene.upstream.handle = lambda received: received.line == "GET /well" and received.answer()
+    scene.begin("timeout: 1s\nroutes: {/well: 10s}")
+    assert statuses_of(scene, 8) == [504] * 8
+    held = [scene.caller.request() for _ in range(10)]
+    assert statuses_of(scene, 20, "GET /well") == [200] * 20
+    assert 503 in [call.result().status for call in held]
+
+
+def test_a_route_that_is_only_observed_brings_no_limit(scene):
+    scene.upstream.handle = lambda _: None
+    scene.begin("timeout: 100ms\nmode: observe")
+    for _ in range(10):
+        scene.caller.request()
+    eventually(lambda: scene.sidecar.metric("timeouts_total") == 10)
+    assert scene.sidecar.metric("concurrency_limit") == float("inf")
+
+
+@pytest.mark.parametrize("flooder", [{"X-Tenant": "flood"}, {}], ids=["named", "nameless"])
+def test_tenants_share_the_places_equally(scene, flooder):
+    scene.begin("concurrency: 3\nfair_by: x-TENANT\nroutes: {/a: 1m, /b: 1m}")
+    at_work = [scene.send("GET /a", flooder)[1] for _ in range(3)]
+    for path in ("/a", "/b", "/a"):
+        queue(scene, f"GET {path}", flooder)
+    for tenant in ("one", "one", "two"):
+        queue(scene, "GET /a", {"X-Tenant": tenant})
+    order = []
+    for received in at_work:
         received.answer()
-    eventually(
-        lambda: all(call.result().status == 200 for call in [scene.caller.request() for _ in range(10)])
-    )
+        order.append(scene.upstream.take().fields.get("x-tenant"))
+    assert order == ["one", "two", flooder.get("X-Tenant")]
+    assert not any("one" in sample.labels.values() for sample in scene.sidecar.samples())
+
+
+NUMBERS = pytest.mark.parametrize("number", ["concurrency: 1", "routes: {/: {concurrency: 1}}"])
+
+
+@NUMBERS
+def test_a_number_holds_when_callers_reset(scene, number):
+    call, first = scene.begin(number).send()
+    call.cancel()
+    assert scene.sidecar.event("failure", cause="caller_gone")
+    second = queue(scene)
+    assert scene.upstream.is_left_alone()
+    first.answer()
+    scene.upstream.take().answer()
+    assert second.result().status == 200
+
+
+def test_the_place_of_a_caller_that_reset_is_not_held_for_ever(scene):
+    scene.begin("concurrency: 1\nidle: 200ms\nroutes: {/short: 1s}").send("GET /short")[0].cancel()
+    assert scene.send("GET /next")[1].line == "GET /next"
+
+
+def test_a_request_that_its_caller_cut_short_gives_its_place_up(scene):
+    scene.begin("concurrency: 1").send("POST /", body=b"begun", end=False)[0].cancel()
+    assert scene.send("GET /next")[1].line == "GET /next"
+
+
+@NUMBERS
+def test_a_number_holds_for_longer_than_the_usual_grace(scene, number):
+    call, first = scene.begin(number).send("GET /", {"X-Deadline-Ms": 300})
+    assert call.result().status == 504
+    queue(scene)
+    time.sleep(5.2)
+    assert scene.upstream.is_left_alone()
+    first.answer()
+    assert scene.upstream.take() and scene.sidecar.event("late_reply")
+
+
+@pytest.mark.parametrize("key", ["idle", "grace"])
+def test_after_a_504_a_place_is_held_for_idle_or_for_a_grace_that_is_written(scene, key):
+    call, _ = scene.begin(f"concurrency: 1\n{key}: 300ms\nroutes: {{/short: 300ms}}").send("GET /short")
+    assert call.result().status == 504
+    assert scene.send("GET /next")[1].line == "GET /next"
+    assert 600 <= scene.sidecar.event("abandoned", reason="grace")["elapsed_ms"] < 5000
+
+
+def test_a_try_that_a_hedge_has_beaten_keeps_its_place(scene):
+    call, beaten = scene.begin("concurrency: 2\nroutes: {/hedged: {hedge: 20ms}}").send("GET /hedged")
+    scene.upstream.take().answer()
+    assert call.result().status == 200
+    scene.send()
+    queue(scene, "GET /next")
+    beaten.answer()
+    assert scene.upstream.take().line == "GET /next"
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -61,6 +61,7 @@ class ClusterSettings:
     routes: RouteTable
     deadline_headers: DeadlineHeaders
     concurrency: int = NO_LIMIT
+    fair_by: str = ""
     retry_share: float = USUAL_SHARE
     listen: Address | None = None
     listen_tls: ListenTls | None = None
@@ -84,6 +85,7 @@ class ClusterInfo:
     registries: Registries
     totals: Totals
     cors_origins: tuple[bytes, ...]
+    fair_by: bytes  # in lower case
     linked: bool = False  # whether requests and the calls that they cause are tied together
     access_log: bool = False
     traced: bool = False
@@ -113,6 +115,7 @@ class ClusterInfo:
             registries=registries,
             totals=registries.totals[settings.direction],
             cors_origins=settings.cors_origins,
+            fair_by=settings.fair_by.lower().encode(),
             **flags,
         )
         info.configure_admission(settings.concurrency)
@@ -148,7 +151,9 @@ class ClusterInfo:
         return load
 
     def _keep_load(self, route: Route, load: RouteLoad) -> RouteLoad:
-        load.limit, load.priority = route.policy.route_concurrency, -PRIORITIES.index(route.policy.priority)
+        policy = route.policy
+        rank = PRIORITIES.index(policy.priority)
+        self.admission.configure_route(load, policy.route_concurrency, rank, policy.observe)
         self.admission.loads[route.key] = load
         return load
 

@@ -209,6 +209,14 @@ class Exchange:
         return self.request.method in IDEMPOTENT_METHODS if stated is None else stated
 
     @property
+    def keeps_place(self) -> bool:
+        return self.policy.keeps_place(self.cluster.admission.concurrency)
+
+    @property
+    def watch_s(self) -> float:
+        return self.policy.watch_s(self.cluster.admission.concurrency)
+
+    @property
     def call_gave_up(self) -> bool:
         """A call whose parent is not known may have been made for any request that was running."""
         if self.as_parent is None:

@@ -23,7 +23,7 @@ class LateOutcome:
         """`timed`: its latency has already been counted."""
         policy = exchange.policy
         self.to_the_end = exchange.detached
-        self.due_at = now + ((policy.detached_s or 0.0) if self.to_the_end else policy.grace_s)
+        self.due_at = now + ((policy.detached_s or 0.0) if self.to_the_end else exchange.watch_s)
         self.registries = registries = exchange.cluster.registries
         self.watches = registries.detached_watches if self.to_the_end else registries.watches
         self._exchange: Exchange | None = exchange

@@ -145,7 +145,7 @@ class Tries:
         return deadline.ends_at - deadline.running_since_at
 
     def _last_start_at(self) -> float:
-        exchange, usual_s = self._exchange, self._load.baseline_s or self._failure_s
+        exchange, usual_s = self._exchange, self._load.typical_s or self._failure_s
         return exchange.deadline.running_since_at + last_start_s(exchange.policy, self._budget_s(), usual_s)
 
     # Hedges
@@ -181,11 +181,11 @@ class Tries:
         load, delay = self._load, self._load.hedge_delay
         if now < self._exchange.cluster.retry_budget.pushed_back_until_at:
             return True
-        if delay is None or not load.baseline_s:
+        if delay is None or not load.typical_s:
             return False
         if self._exchange.policy.hedge_s == AUTO_HEDGE and delay.is_crowded(load.awaited):
             return True
-        return delay.recent_s > max(QUEUE_INFLATION * load.baseline_s, QUEUE_SHARE * self._budget_s())
+        return delay.recent_s > max(QUEUE_INFLATION * load.typical_s, QUEUE_SHARE * self._budget_s())
 
     def timed(self, by_hedge: bool, now: float) -> None:
         """A good reply has begun, or else the time is up."""

@@ -1,35 +1,32 @@
 """The requests that wait in the sidecar for a place at the upstream."""
 
+from collections import OrderedDict
 from collections.abc import Callable
-from math import inf
 from typing import Final
 
 from sidecar.core.overload.route_load import RouteLoad
 
 MOST_QUEUED: Final = 10_000
 MOST_QUEUED_BYTES: Final = 32 * 1024 * 1024
+MOST_TENANTS: Final = 1000  # that wait for one route. A further one waits among the requests that name none.
 
 
-class Cohort:
-    """The places that were given at about one time."""
-
-    size = 0
-    replies = 0
-    counts = True
+def tenant_of(value: bytes) -> int:
+    """Of `fair_by`. It is never 0, which stands for an upstream without that key."""
+    return hash(value) | 1
 
 
 class Ticket:
     """One request's claim to a place."""
 
+    tenant = 0
     waiter: object = None  # whoever is to be told, while it waits
     size = 0  # the bytes that it holds while it waits
+    ends_at = 0.0
     shed_at = 0.0
-    older: "Ticket | None" = None  # its neighbours, while it waits
-    newer: "Ticket | None" = None
-    cohort: Cohort | None = None  # while `auto` counts it
+    sent_at = 0.0  # moved on by the time that was its caller's
+    number = 0  # among those that its route has sent
     is_awaited = False  # it is at the upstream, and its caller is waiting for nothing else
-    urgency = 0.0  # one over its budget
-    slow_caller_at = inf  # when its caller will have held it up for too long to be counted
 
     def __init__(self, load: RouteLoad, budget_s: float) -> None:
         self.load = load
@@ -37,27 +34,26 @@ class Ticket:
 
 
 class _Line:
-    """One route's tickets, linked in the order of their arrival. It is never empty."""
+    """One tenant's tickets for one route, in the order of their arrival. It is never empty."""
 
-    def __init__(self, first: Ticket) -> None:
-        self.oldest = self.newest = first
-        self.length = 1
+    def __init__(self) -> None:
+        self.tickets: OrderedDict[Ticket, None] = OrderedDict()
+        self.is_overrun = False
 
 
 class WaitQueue:
     def __init__(self) -> None:
         self.count = 0
         self._bytes = 0
-        self._by_route: dict[RouteLoad, _Line] = {}
+        self._lines: dict[RouteLoad, dict[int, _Line]] = {}
+        self._places: dict[int, int] = {}  # of each tenant that holds any
 
     def add(self, ticket: Ticket) -> None:
-        line = self._by_route.get(ticket.load)
-        if line is None:
-            self._by_route[ticket.load] = _Line(ticket)
-        else:
-            ticket.older, line.newest.newer = line.newest, ticket
-            line.newest = ticket
-            line.length += 1
+        lines = self._lines.setdefault(ticket.load, {})
+        if len(lines) >= MOST_TENANTS and ticket.tenant not in lines:
+            ticket.tenant = tenant_of(b"")
+        line = lines[ticket.tenant] = lines.get(ticket.tenant) or _Line()
+        line.tickets[ticket] = None
         self.count += 1
         self._bytes += ticket.size
 
@@ -65,46 +61,55 @@ class WaitQueue:
         ticket.size += size
         self._bytes += size
 
-    def remove(self, ticket: Ticket) -> None:
-        line, older, newer = self._by_route[ticket.load], ticket.older, ticket.newer
-        ticket.older = ticket.newer = None
-        line.length -= 1
-        if older is not None:
-            older.newer = newer
-        elif newer is not None:
-            line.oldest = newer
-        if newer is not None:
-            newer.older = older
-        elif older is not None:
-            line.newest = older
-        else:
-            del self._by_route[ticket.load]
+    def remove(self, ticket: Ticket, is_shed: bool = False) -> None:
+        lines = self._lines[ticket.load]
+        line = lines[ticket.tenant]
+        del line.tickets[ticket]
+        line.is_overrun |= is_shed
+        if not line.tickets:
+            del lines[ticket.tenant]
+            if not lines:
+                del self._lines[ticket.load]
         self.count -= 1
         self._bytes -= ticket.size
 
+    def count_place(self, tenant: int, change: int) -> None:
+        if places := self._places.pop(tenant, 0) + change:
+            self._places[tenant] = places
+
     def any_load(self) -> RouteLoad | None:
-        return next(iter(self._by_route), None)
+        return next(iter(self._lines), None)
 
     def surplus(self) -> Ticket | None:
         """If it is too full: of the lowest priority, the oldest request of the longest line."""
         if self.count <= MOST_QUEUED and self._bytes <= MOST_QUEUED_BYTES:
             return None
-        lines = self._by_route
-        return lines[min(lines, key=lambda load: (load.priority, -lines[load].length))].oldest
+        lines = [(load.rank, line.tickets) for load, each in self._lines.items() for line in each.values()]
+        return next(iter(max(lines, key=lambda line: (line[0], len(line[1])))[1]))
 
-    def next(self, may_go: Callable[[RouteLoad], bool], per_s: float, now: float) -> Ticket | None:
-        """The highest priority, and then the route that has the least at the upstream.
+    def take_next(self, may_go: Callable[[RouteLoad], bool], now: float) -> Ticket | None:
+        """The highest priority, then the tenant that holds the fewest places, then the route that does.
 
-        Requests go in turn while the last of them would still be in time. Otherwise the newest goes first,
-        since it has the best chance, and the oldest are shed.
+        A line goes in turn until one of it is out of time. Then the newest, which has the best chance, goes.
         """
-        best: RouteLoad | None = None
-        for load in self._by_route:
-            outranks = best is None or (load.priority, best.at_work) > (best.priority, load.at_work)
-            if outranks and may_go(load):
-                best = load
+        best: _Line | None = None
+        best_order = (0, 0, 0)
+        for load, lines in self._lines.items():
+            if not may_go(load):
+                continue
+            for tenant, line in lines.items():
+                order = (load.rank, self._places.get(tenant, 0), load.at_work)
+                if best is None or order < best_order:
+                    best, best_order = line, order
+                if not order[1]:
+                    break
         if best is None:
             return None
-        line = self._by_route[best]
-        too_many = best.is_failing or (per_s and line.length > per_s * (line.newest.shed_at - now))
-        return line.newest if too_many else line.oldest
+        ticket = next(iter(best.tickets))
+        best.is_overrun |= ticket.ends_at - now < 1.2 * ticket.load.recent_s
+        if best.is_overrun:
+            ticket = next(reversed(best.tickets))
+        lines = self._lines[ticket.load] = self._lines.pop(ticket.load)  # equals take turns
+        lines[ticket.tenant] = lines.pop(ticket.tenant)
+        self.remove(ticket)
+        return ticket

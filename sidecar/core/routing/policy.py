@@ -37,6 +37,7 @@ class Policy:
     idle_s: float = 300.0
     margin_s: float = 0.01  # never below LEAST_MARGIN_S
     grace_s: float = 5.0
+    sets_grace: bool = False
     inherit: bool = True
     idempotent: bool | None = None  # None: the method decides
     propagate: bool | None = None  # None: as `idempotent`
@@ -58,6 +59,14 @@ class Policy:
     def repeats(self) -> bool:
         """Whether it has retries or hedges."""
         return (self.retry is not None or self.hedge_s != NO_HEDGE) and not self.observe
+
+    def keeps_place(self, concurrency: int) -> bool:
+        """Whether a number promises how many such requests the upstream works on, even with no caller."""
+        return (concurrency > 0 or self.route_concurrency > 0) and not self.observe
+
+    def watch_s(self, concurrency: int) -> float:
+        """How long a reply is waited for after the deadline."""
+        return self.idle_s if self.keeps_place(concurrency) and not self.sets_grace else self.grace_s
 
     @property
     def mode(self) -> str:

@@ -1,0 +1,52 @@
+"""A limit is on trial for as long as it lasts, and fails in either of two ways.
+
+- The last requests that were sent without it are answered in time after all. It was a false alarm.
+- Its own requests miss, or stay slow, for longer than a backlog should take to drain. It is of no use.
+"""
+
+from math import inf
+from typing import Final
+
+from sidecar.core.overload.queue import Ticket
+from sidecar.core.overload.route_load import RouteLoad
+
+# The time that it has to work, in budgets: at first, by the size of the backlog, and after a relapse.
+LEAST_PATIENCE: Final = 3.0
+MOST_PATIENCE: Final = 7.0
+RELAPSE_PATIENCE: Final = 4.0
+SCOUT_SHARE: Final = 1 / 3  # of the requests in progress, the last to be sent
+USUAL_DOUBT: Final = 0.4  # the share of those scouts that must be answered to show a false alarm
+WORKING_SHARE: Final = 0.55  # of its latest requests, which must succeed
+
+
+class Trial:
+    def __init__(self, witness: RouteLoad, doubt: float, now: float) -> None:
+        self.witness, self.crowd, self.began_at = witness, witness.awaited, now
+        drain_budgets = 3 * self.crowd / (witness.clears(now) + 0.1)
+        self.ends_at = now + min(max(drain_budgets, LEAST_PATIENCE), MOST_PATIENCE) * witness.budget_s
+        self.was_false_alarm = False
+        self._first_scout = witness.sent - SCOUT_SHARE * self.crowd
+        self._scouts_needed = doubt * max(SCOUT_SHARE * self.crowd, 4.0)
+        self._success = 0.4
+
+    @property
+    def is_proven(self) -> bool:
+        return self.ends_at == inf
+
+    def wait_for_drain(self, now: float) -> None:
+        self.ends_at = max(self.ends_at, now + 1.5 * self.witness.budget_s)
+
+    def note_earlier_reply(self, ticket: Ticket, latency_s: float, weight: float, now: float) -> None:
+        load = ticket.load
+        if latency_s > 1.5 * load.usual_s and now < self.began_at + (MOST_PATIENCE - 0.5) * load.budget_s:
+            self.wait_for_drain(now)
+        if load is self.witness and ticket.number > self._first_scout:
+            self._scouts_needed -= weight
+            self.was_false_alarm = self._scouts_needed < 0
+
+    def note_outcome(self, success: float, weight: float, now: float) -> None:
+        self._success += (success - self._success) * weight / 6
+        if self._success > WORKING_SHARE:
+            self.ends_at = inf
+        elif self.is_proven:
+            self.ends_at = now + RELAPSE_PATIENCE * self.witness.budget_s
