@@ -13,6 +13,7 @@ import struct
 import subprocess
 import sys
 from collections.abc import Awaitable, Callable
+from functools import cache
 from time import monotonic
 
 from bench.processes import PROXY_CORE, Server, pinned
@@ -58,12 +59,16 @@ def http_caller(port: int) -> Call:
 def grpc_caller(port: int) -> Call:
     import grpc  # only the callers' own Python has it
 
-    channel = grpc.aio.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
+    @cache
+    def channel_of(route: str) -> grpc.aio.Channel:
+        """Each route has callers of its own, so one's waiting calls cannot use up another's streams."""
+        options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+        return grpc.aio.insecure_channel(f"127.0.0.1:{port}", options)
 
     async def call(request: Request) -> bool:
-        method, fields = channel.unary_unary(f"/{request.route}/Work"), [("x-tenant", request.tenant)]
+        method = channel_of(request.route).unary_unary(f"/{request.route}/Work")
         try:
-            return await method(_job(request).encode(), metadata=fields) == b"ok"
+            return await method(_job(request).encode(), metadata=[("x-tenant", request.tenant)]) == b"ok"
         except grpc.RpcError as error:
             return error.details() == "ok"
 

@@ -241,6 +241,13 @@ shape("pause")(
 )
 
 
+@shape("long-overload")
+def _long_overload(traffic: Traffic) -> Shape:
+    """Its last 100 s. What the limit itself makes of the latency must not become the usual one."""
+    traffic.using(service="workers", size=4).flow(24, 0, BEGINS, work_s=traffic.about(0.1))
+    return traffic.flow(80, BEGINS, 400, work_s=traffic.about(0.1)).goodput(40, 300, 400, 90)
+
+
 @shape("slow-route")
 def _slow_route(traffic: Traffic) -> Shape:
     """The share of the other route, from 12 s after one starts to take six."""

@@ -99,6 +99,12 @@ def test_evidence_expires_in_a_quiet_time():
     assert {round(each.ended_at, 6) for each in results if each.at == 40} == {40.6}
 
 
+@pytest.mark.parametrize("seed", [42, 59, 133])
+def test_a_priority_is_not_forgotten_because_it_works(seed):
+    score, target = judge_shape("priority", seed)
+    assert score >= target
+
+
 def test_a_hog_is_let_off_by_a_quick_error():
     admission, load = Admission(AUTO), RouteLoad()
     load.gap_s, load.next_at = 2.0, 0.0

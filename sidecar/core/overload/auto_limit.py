@@ -108,11 +108,15 @@ class AutoLimit:
             used = sum(self.awaited[: load.rank + 1]) + 1
             if spare < 0:
                 self._lower(-spare * weight / 2, load, now)
-            elif used > (1 if self._below(load) else 0.6) * self._limit:  # one that is not in use stays
+            elif used > (1 if self._is_outnumbered(load) else 0.6) * self._limit:  # one that is not in use stays
                 self._limit += spare * weight / (self._limit if now < self._wary_until_at else 1)
 
     def _below(self, load: RouteLoad) -> int:
         return sum(self.awaited[load.rank + 1 :])
+
+    def _is_outnumbered(self, load: RouteLoad) -> bool:
+        """Otherwise the lower priorities are too few to be what slows it."""
+        return self._below(load) > self.awaited[load.rank]
 
     def _waits_behind_lower(self, load: RouteLoad) -> bool:
         lower = self._lowest_slowed
@@ -121,7 +125,7 @@ class AutoLimit:
         return lower.recent_s > SLOWED * lower.usual_s + load.slack_s
 
     def _lower(self, step: float, load: RouteLoad, now: float) -> None:
-        if self._below(load):  # its few requests speak against all those of lower priority
+        if self._is_outnumbered(load):  # its few requests speak against all those of lower priority
             step *= max(self._limit / 2 / (load.awaited + 1), 1.0)
             self._wary_until_at = now + WARY_BUDGETS * load.budget_s
         self._limit = max(self._limit - step, LEAST_LIMIT)
@@ -150,6 +154,8 @@ class AutoLimit:
         if self._below(first) > self.room:
             trial.wait_for_drain(now)
         if trial.is_proven:
+            if self._is_outnumbered(first) and sum(self.awaited) + 2 > self.room:  # it is well because they wait
+                self._hold(first, LONG_BUDGETS, now)
             self.let_off([each for each, at in self._held.items() if now > at and each.rank == first.rank])
         elif now > trial.ends_at:
             for load in self._held:  # so that the same slowness is no new evidence

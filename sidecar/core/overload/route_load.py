@@ -109,7 +109,8 @@ class RouteLoad:
             self._first_s += latency_s
             self.usual_s += (latency_s - self.usual_s) * latency_s / self._first_s
         else:  # under a limit, the latency is what the limit makes it
-            self._first_s, drift = inf, budgets / USUAL_BUDGETS / (4 if self.is_held else 1)
+            self._first_s = inf
+            drift = 0.0 if self.is_held and self.recent_s > self.usual_s else budgets / USUAL_BUDGETS
             self.usual_s = min(self.usual_s + (self.recent_s - self.usual_s) * drift, SLOWED * self.recent_s)
         if in_time:
             self._mean_s += (latency_s - self._mean_s) / 16

@@ -10,13 +10,14 @@ from typing import Final
 from sidecar.core.overload.queue import Ticket
 from sidecar.core.overload.route_load import RouteLoad
 
-# The time that it has to work, in budgets: at first, by the size of the backlog, and after a relapse.
+# The time that it has to work, in budgets, by the size of the backlog. After a relapse it has the least.
 LEAST_PATIENCE: Final = 3.0
 MOST_PATIENCE: Final = 7.0
-RELAPSE_PATIENCE: Final = 4.0
 SCOUT_SHARE: Final = 1 / 3  # of the requests in progress, the last to be sent
 USUAL_DOUBT: Final = 0.4  # the share of those scouts that must be answered to show a false alarm
-WORKING_SHARE: Final = 0.55  # of its latest requests, which must succeed
+# Of its latest requests, the share that must succeed to prove it, and below which it relapses.
+PROVING_SHARE: Final = 0.7
+RELAPSE_SHARE: Final = 0.55
 
 
 class Trial:
@@ -27,7 +28,7 @@ class Trial:
         self.was_false_alarm = False
         self._first_scout = witness.sent - SCOUT_SHARE * self.crowd
         self._scouts_needed = doubt * max(SCOUT_SHARE * self.crowd, 4.0)
-        self._success = 0.4
+        self._success = RELAPSE_SHARE
 
     @property
     def is_proven(self) -> bool:
@@ -46,7 +47,7 @@ class Trial:
 
     def note_outcome(self, success: float, weight: float, now: float) -> None:
         self._success += (success - self._success) * weight / 6
-        if self._success > WORKING_SHARE:
+        if self._success > PROVING_SHARE:
             self.ends_at = inf
-        elif self.is_proven:
-            self.ends_at = now + RELAPSE_PATIENCE * self.witness.budget_s
+        elif self.is_proven and self._success < RELAPSE_SHARE:
+            self.ends_at = now + LEAST_PATIENCE * self.witness.budget_s
