@@ -29,7 +29,8 @@ def test_once_the_trouble_is_over_all_are_served(name):
     assert served(Run(world, AUTO).results, world.calm_at + RECOVERY_BUDGETS) >= 100 - MOST_HARM
 
 
-@pytest.mark.parametrize("seed", range(24))
+# In the last three, a limit that avoids every miss yields fewer replies than none does.
+@pytest.mark.parametrize("seed", [*range(24), 50091, 50934, 51412])
 def test_a_generated_world_comes_to_no_harm(seed):
     verdict = judge(draw(seed), with_gain=False)
     assert verdict.harm <= GRAVE

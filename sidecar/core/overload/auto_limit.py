@@ -99,8 +99,11 @@ class AutoLimit:
         if ticket.sent_at <= trial.began_at:
             trial.note_earlier_reply(ticket, latency_s, weight, now)
             if trial.was_false_alarm:
+                if trial.began_at_stop:
+                    load.excused_until_at = now + LONG_BUDGETS * load.budget_s
                 self.lift()
         elif weight:
+            trial.replies += weight
             spare = load.spare(latency_s, first)
             if load.rank == first.rank:
                 trial.note_outcome(min(1 + spare, 1.0), weight, now)
@@ -108,7 +111,9 @@ class AutoLimit:
             used = sum(self.awaited[: load.rank + 1]) + 1
             if spare < 0:
                 self._lower(-spare * weight / 2, load, now)
-            elif used > (1 if self._is_outnumbered(load) else 0.6) * self._limit:  # one that is not in use stays
+            elif (
+                used > (1 if self._is_outnumbered(load) else 0.6) * self._limit
+            ):  # one that is not in use stays
                 self._limit += spare * weight / (self._limit if now < self._wary_until_at else 1)
 
     def _below(self, load: RouteLoad) -> int:
@@ -143,6 +148,8 @@ class AutoLimit:
             first = self.first = load
         if not load.is_held:
             load.is_held = True
+            if self._trial is not None and now < self._trial.began_at + first.budget_s:
+                self._trial.unlimited_per_s += load.yields_per_s(now)
             self.awaited[load.rank] += load.awaited
             self._limit += BROUGHT_SHARE * load.clears(now) * min(first.budget_s / load.budget_s, 1.0)
         self._held[load] = max(self._held.get(load, now), now + budgets * load.budget_s)
@@ -153,14 +160,18 @@ class AutoLimit:
             return
         if self._below(first) > self.room:
             trial.wait_for_drain(now)
-        if trial.is_proven:
-            if self._is_outnumbered(first) and sum(self.awaited) + 2 > self.room:  # it is well because they wait
-                self._hold(first, LONG_BUDGETS, now)
-            self.let_off([each for each, at in self._held.items() if now > at and each.rank == first.rank])
-        elif now > trial.ends_at:
+        is_full = sum(self.awaited) + 2 > self.room
+        serves_priority = self._is_outnumbered(first)  # which may cost the lower ones any number of replies
+        if trial.yields_less(is_full and not serves_priority, now) or now > trial.ends_at:
             for load in self._held:  # so that the same slowness is no new evidence
                 load.usual_s = max(load.usual_s, load.recent_s)
+                if trial.is_proven:
+                    load.excused_until_at = now + LONG_BUDGETS * load.budget_s
             self.lift()
+        elif trial.is_proven:
+            if is_full and serves_priority:  # it is well because they wait
+                self._hold(first, LONG_BUDGETS, now)
+            self.let_off([each for each, at in self._held.items() if now > at and each.rank == first.rank])
 
     def lift(self) -> None:
         self.let_off(list(self._held))

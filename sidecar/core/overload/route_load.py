@@ -17,6 +17,7 @@ FIRST_REPLIES: Final = 8.0  # whose mean is the first usual latency
 RATE_BUDGETS: Final = 0.3  # over which replies are counted
 PEAK_BUDGETS: Final = 4.0  # in which their highest rate is half forgotten
 USUAL_BUDGETS: Final = 32.0  # in which a new latency becomes the usual one
+YIELD_BUDGETS: Final = 3.0  # over which its replies in time are averaged
 UNLIKELY: Final = 0.001  # stalls with a lesser chance than this show that it has stopped answering
 
 
@@ -35,6 +36,7 @@ class RouteLoad:
     stalled_at = inf  # when the first of those was sent that its usual misses hardly explain
     prompt_at = -inf  # when the latest request to be answered promptly was sent
     has_stopped = False
+    excused_until_at = -inf  # a limit was no use, so until then a short stop is no evidence
     is_held = False  # by `auto`
     gap_s = 0.0  # between its requests, if it is a hog
     gap_set_at = -inf
@@ -48,6 +50,7 @@ class RouteLoad:
     _replied_at = -inf
     _rate = 0.0  # in a budget
     _peak = 0.0
+    _lately = 0.0  # its replies in time, each of which fades
     _counted_at = -inf
 
     def __init__(self, admission: object = None) -> None:
@@ -86,6 +89,10 @@ class RouteLoad:
         """How many it gets through in one budget now."""
         return self._rate / (1 + (now - self._counted_at) / (RATE_BUDGETS * self.budget_s))
 
+    def yields_per_s(self, now: float) -> float:
+        """Its replies in time, over the last few budgets."""
+        return self._lately / (YIELD_BUDGETS * self.budget_s + now - self._counted_at)
+
     def needs_s(self, budget_s: float) -> float:
         """A request with less than this left is not worth sending. Some time is always left for waiting."""
         typical_s = self.typical_s
@@ -114,7 +121,7 @@ class RouteLoad:
             self.usual_s = min(self.usual_s + (self.recent_s - self.usual_s) * drift, SLOWED * self.recent_s)
         if in_time:
             self._mean_s += (latency_s - self._mean_s) / 16
-            self._count(weight, now)
+            self._count(weight, weight, now)
             if weight == 1:
                 self._note_success(now - latency_s, latency_s < min(4 * self.usual_s, self.budget_s / 2))
         return weight
@@ -133,15 +140,17 @@ class RouteLoad:
         """Return whether that shows it to have stopped answering, which is news only once."""
         self._misses += 1
         if sent_at < self._answered_at:
-            self._count(1.0, now)
+            self._count(1.0, 0.0, now)
             return False
         self.stalls += 1
         if self.stalled_at == inf and self.chance < 0.1:
             self.stalled_at = sent_at
-        is_news = not self.has_stopped and self.stalls > 2 and self.chance < UNLIKELY
+        is_excused = now < min(self.excused_until_at, self.stalled_at + 2.2 * self.budget_s)
+        is_news = not (self.has_stopped or is_excused) and self.stalls > 2 and self.chance < UNLIKELY
         self.has_stopped |= is_news
         return is_news
 
-    def _count(self, weight: float, now: float) -> None:
+    def _count(self, weight: float, in_time: float, now: float) -> None:
+        self._lately = self.yields_per_s(now) * YIELD_BUDGETS * self.budget_s + in_time
         rate = self.rate(now) + weight / RATE_BUDGETS
         self._rate, self._peak, self._counted_at = rate, max(rate, self.clears(now)), now
