@@ -21,7 +21,7 @@ COMPILED = {
     "core/failure": "causes proxy_status reply",
     "core/lifecycle": "admit cluster_info edits exchange late observer outcome tracing tries watch_list",
     "core/message": "baggage deadline_headers dialects paths request request_ids trace_context",
-    "core/overload": "admission auto_limit hogs place queue route_load trial",
+    "core/overload": "admission auto_limit controller hogs place queue route_load",
     "core/retry": "budget hedge_delay",
     "core/routing": "policy table",
     "core/stats": "activity counts health incident spans totals unrouted",

@@ -85,7 +85,7 @@ class Gate:
     def _report(self) -> None:
         admission, lately, now = self._admission, Counter(self._shed_lately), monotonic()
         admission.auto.review(now)  # so that its limit expires even if no request comes
-        has_limit = admission.auto.first is not None
+        has_limit = admission.auto.limit is not None
         if lately:
             self._shed_in_all += lately.total()
             counts = {"count": lately.total(), "routes": dict(lately.most_common(MOST_ROUTES_REPORTED))}

@@ -1,10 +1,12 @@
 """A quick slice of the simulator, which drives the real controller in virtual time."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
 from sidecar.core.overload.admission import AUTO, NO_LIMIT, Admission
+from sidecar.core.overload.auto_limit import LIFE_BUDGETS, AutoLimit
 from sidecar.core.overload.place import Place
 from sidecar.core.overload.queue import MOST_TENANTS, Ticket, WaitQueue, tenant_of
 from sidecar.core.overload.route_load import RouteLoad
@@ -29,8 +31,9 @@ def test_once_the_trouble_is_over_all_are_served(name):
     assert served(Run(world, AUTO).results, world.calm_at + RECOVERY_BUDGETS) >= 100 - MOST_HARM
 
 
-# In the last three, a limit that avoids every miss yields fewer replies than none does.
-@pytest.mark.parametrize("seed", [*range(24), 50091, 50934, 51412])
+# In three of the last four, a limit that avoids every miss yields fewer replies than none does. In the other,
+# the routes learn their usual latency in an overload, so that all their later replies look like cache hits.
+@pytest.mark.parametrize("seed", [*range(24), 50091, 50934, 51412, 60827])
 def test_a_generated_world_comes_to_no_harm(seed):
     verdict = judge(draw(seed), with_gain=False)
     assert verdict.harm <= GRAVE
@@ -65,7 +68,8 @@ def test_every_place_is_given_back(seed, concurrency):
     run = Run(world, concurrency)
     admission = run.sidecar.admission
     assert len(run.results) == len(world.requests)
-    assert (admission.at_work, admission.queue.count, admission.auto.awaited) == (0, 0, [0, 0, 0])
+    assert (admission.at_work, admission.queue.count) == (0, 0)
+    assert admission.auto.limit is None or admission.auto.limit.awaited == [0, 0, 0]
     assert not any(load.awaited or load.at_work for load in admission.loads.values())
     assert not (admission.slow_callers or admission.queue._places)
 
@@ -100,6 +104,22 @@ def test_evidence_expires_in_a_quiet_time():
     assert {round(each.ended_at, 6) for each in results if each.at == 40} == {40.6}
 
 
+def test_a_limit_does_not_outlast_its_overload():
+    """Afterwards the service keeps up, but only with more at once than the limit would allow it."""
+    traffic = Traffic(0).using(service="group commit").flow(25, 0, 3, work_s=0.004)
+    traffic.flow(500, 3, 15, work_s=0.004).flow(185, 15, 40, work_s=0.004)
+    results = Run(traffic.world, AUTO).results
+    assert served(results, 3, 15) < 50
+    assert served(results, 15 + RECOVERY_BUDGETS) >= 100 - MOST_HARM
+
+
+def test_a_limit_that_keeps_working_must_still_be_begun_again(monkeypatch):
+    began_at, begin = [], AutoLimit.__init__
+    monkeypatch.setattr(AutoLimit, "__init__", lambda *given: began_at.append(given[-1]) or begin(*given))
+    Run(SHAPES["long-overload"](1).world, AUTO)
+    assert max(later - earlier for earlier, later in pairwise([*began_at, 400])) < LIFE_BUDGETS + 4
+
+
 @pytest.mark.parametrize("seed", [42, 59, 133])
 def test_a_priority_is_not_forgotten_because_it_works(seed):
     score, target = judge_shape("priority", seed)
@@ -125,10 +145,11 @@ def test_a_reload_may_change_the_priority_of_a_route_that_is_held():
     for place in places[:8]:
         place.missed(1.0)
     assert admission.limit == 2
+    limit = admission.auto.limit
     admission.configure_route(load, 0, 2, False)
     for place in places:
         place.release()
-    assert (admission.limit, admission.auto.awaited) == (float("inf"), [0, 0, 0])
+    assert (admission.limit, limit.awaited) == (float("inf"), [0, 0, 0])
 
 
 def test_what_is_kept_for_tenants_is_bounded():

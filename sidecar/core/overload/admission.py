@@ -4,8 +4,7 @@ from collections.abc import Callable
 from math import inf
 from typing import Final
 
-from sidecar.core.overload.auto_limit import AutoLimit
-from sidecar.core.overload.hogs import Hogs
+from sidecar.core.overload.controller import Controller
 from sidecar.core.overload.queue import Ticket, WaitQueue
 from sidecar.core.overload.route_load import RouteLoad
 
@@ -19,7 +18,7 @@ LOOKS_IN_A_BUDGET: Final = 8
 class Admission:
     def __init__(self, concurrency: int) -> None:
         self.concurrency = concurrency
-        self.auto, self.hogs, self.queue = AutoLimit(), Hogs(), WaitQueue()
+        self.auto, self.queue = Controller(), WaitQueue()
         self.loads: dict[str, RouteLoad] = {}  # by the route's key
         self.gate: object = None  # whoever gives the queue its clock
         # Called while a request waits. That request is not to be sent from inside the call.
@@ -32,12 +31,12 @@ class Admission:
     def limit(self) -> float:
         if self.concurrency != AUTO:
             return float(self.concurrency) or inf
-        return inf if self.auto.first is None else float(int(self.auto.room))
+        return inf if self.auto.limit is None else float(int(self.auto.limit.room))
 
     def configure(self, concurrency: int) -> None:
         self.concurrency = concurrency
-        if concurrency != AUTO:
-            self.auto.lift()
+        if concurrency != AUTO and self.auto.limit is not None:
+            self.auto.let_off(list(self.auto.limit.held))
         self.made_room()
 
     def configure_route(self, load: RouteLoad, limit: int, rank: int, is_observed: bool) -> None:
@@ -67,7 +66,8 @@ class Admission:
 
     def shed(self, ticket: Ticket, now: float) -> None:
         self.queue.remove(ticket, True)
-        self.auto.note_shed(ticket.load, now)
+        if self.auto.limit is not None and ticket.load.is_held:
+            self.auto.limit.note_shed(ticket.load, now)
 
     def look_again(self, now: float) -> float:
         """What `auto` allows depends on the time too. Return when to ask next, if nothing else happens."""
@@ -84,16 +84,12 @@ class Admission:
     def _may_go(self, load: RouteLoad, now: float) -> bool:
         if 0 < load.limit <= load.at_work or 0 < self.concurrency <= self.at_work:
             return False
-        if not self.is_auto(load):
-            return True
-        if load.gap_s:
-            return now >= load.next_at
-        self.auto.note_arrival(load, now)  # from the queue too, or a false alarm would let all of it go
-        return not load.is_held or self.auto.has_room(load)
+        return not self.is_auto(load) or self.auto.admits(load, now)
 
     def review(self, load: RouteLoad, now: float) -> None:
         if now >= self._review_at or self._review_at > now + load.budget_s:
-            self._review_at = now + min((self.auto.first or load).budget_s, load.budget_s) / LOOKS_IN_A_BUDGET
+            first = load if self.auto.limit is None else self.auto.limit.first
+            self._review_at = now + min(first.budget_s, load.budget_s) / LOOKS_IN_A_BUDGET
             for ticket in [ticket for ticket, until_at in self.slow_callers.items() if until_at <= now]:
                 del self.slow_callers[ticket]
                 self.set_awaited(ticket, False)
@@ -103,5 +99,5 @@ class Admission:
         if is_awaited != ticket.is_awaited:
             ticket.is_awaited, load, change = is_awaited, ticket.load, 1 if is_awaited else -1
             load.awaited += change
-            if load.is_held:
-                self.auto.awaited[load.rank] += change
+            if self.auto.limit is not None and load.is_held:
+                self.auto.limit.awaited[load.rank] += change

@@ -1,185 +1,163 @@
-"""One limit, which the suffering routes of an upstream share. Any other route passes it by.
+"""One limit, which the suffering routes of an upstream share. It exists only while it holds some route.
 
-It begins when a route has slowed and has more in progress than it gets through in a budget, or has stopped
-answering. A reply with time to spare raises it, and a slow reply or a miss lowers it. A route that suffers
-brings those of lower priority under it too. A route is let off when its evidence has expired, and all are
-when the limit fails its trial.
+A reply with time to spare raises it, and a slow reply or a miss lowers it. It is on trial for as long as it
+lasts. It fails if the last requests before it are answered in time after all, if its own requests miss or
+stay slow once a backlog should have drained, or if it sheds and yields fewer replies than came without that.
+Its proof expires with age, and when the overload eases: a limit can be the cause of what it sheds.
 """
 
 from math import inf
 from typing import Final
 
 from sidecar.core.overload.queue import Ticket
-from sidecar.core.overload.route_load import SLOWED, RouteLoad
-from sidecar.core.overload.trial import USUAL_DOUBT, Trial
+from sidecar.core.overload.route_load import RouteLoad
 
 LEAST_LIMIT: Final = 2.0
 BROUGHT_SHARE: Final = 0.45  # of what a route gets through in a budget, which it adds to the limit
+USED_SHARE: Final = 0.6  # of the limit. One that is used less does not rise.
 BRIEF_BUDGETS: Final = 2.0  # for which a route is held on suspicion
 LONG_BUDGETS: Final = 16.0  # and after a backlog, so that the next burst finds the limit in place
-WARY_BUDGETS: Final = 7.0  # for which a false alarm, or the harm to a higher priority, is remembered
+LIFE_BUDGETS: Final = 64.0  # after which only new evidence can begin it again
+WARY_BUDGETS: Final = 7.0  # for which it rises slowly, after it has let a higher priority suffer
+LEAST_PATIENCE: Final = 4.0  # the budgets that it has to work in, by the size of the backlog
+MOST_PATIENCE: Final = 7.0
+YIELD_BUDGETS: Final = 2.5  # over which its replies in time are counted
+EASIER_SHARE: Final = 1 / 3  # of the most that it has shed. Less, in two counts running, ends it.
+SCOUT_SHARE: Final = 1 / 3  # of the requests in progress, the last to be sent
+PROVING_SHARE: Final = 0.7  # of its latest requests, which must succeed to prove it
+RELAPSE_SHARE: Final = 0.55
 
 
 class AutoLimit:
-    def __init__(self) -> None:
-        self.first: RouteLoad | None = None  # the held route with the highest priority and the least time
+    def __init__(self, witness: RouteLoad, doubt: float, now: float) -> None:
+        """It is a false alarm if the share `doubt` of the witness's scouts is answered in time."""
+        self.first = self._witness = witness  # the held route with the highest priority and the least time
+        self.held: dict[RouteLoad, float] = {}  # until when
         self.awaited = [0, 0, 0]  # on held routes, by rank
-        self._held: dict[RouteLoad, float] = {}  # until when
-        self._limit = self._backlog = 0.0  # stalls keep their places until a later request is answered
-        self._trial: Trial | None = None  # the latest
-        self._lowest_slowed: RouteLoad | None = None
+        self._size, self._backlog = 1.0, float(witness.stalls)  # stalls count until a later reply comes
+        self._began_at, self._crowd, self._success = now, witness.awaited, RELAPSE_SHARE
+        drain_budgets = 3 * self._crowd / (witness.clears(now) + 0.1)
+        self._fails_at = now + min(max(drain_budgets, LEAST_PATIENCE), MOST_PATIENCE) * witness.budget_s
+        self._first_scout = witness.sent - SCOUT_SHARE * self._crowd
+        self._scouts_needed = doubt * max(SCOUT_SHARE * self._crowd, 4.0)
         self._answered_at = self._wary_until_at = -inf
+        self._free_per_s = 0.0  # the most replies in time that the held routes have had with nothing shed
+        self._counted_since_at, self._replies, self._shed, self._was_proven = now, 0.0, 0, False
+        self._most_shed = self._easier_counts = 0
+        self.hold(witness, BRIEF_BUDGETS, now)
 
     @property
     def room(self) -> float:
-        return max(self._limit - self._backlog, LEAST_LIMIT)
+        return max(self._size - self._backlog, LEAST_LIMIT)
 
-    def has_room(self, load: RouteLoad) -> bool:
-        """Requests of lower priority are not in its way."""
-        return sum(self.awaited[: load.rank + 1]) + 1 <= self.room
+    def in_the_way(self, load: RouteLoad) -> int:
+        """Requests of lower priority are not."""
+        return sum(self.awaited[: load.rank + 1])
 
-    # Evidence
+    def hold(self, load: RouteLoad, budgets: float, now: float) -> None:
+        if (load.rank, load.budget_s) < (self.first.rank, self.first.budget_s):
+            self.first = load
+        if not load.is_held:
+            load.is_held = True
+            if now < self._began_at + self.first.budget_s:
+                self._free_per_s += load.yields_per_s(now)
+            self.awaited[load.rank] += load.awaited
+            self._size += BROUGHT_SHARE * load.clears(now) * min(self.first.budget_s / load.budget_s, 1.0)
+        self.held[load] = max(self.held.get(load, now), now + budgets * load.budget_s)
 
-    def note_arrival(self, load: RouteLoad, now: float) -> None:
-        first, last = self.first, self._trial
-        if first is not None and load.rank > first.rank:
-            self._hold(load, 0, now)
-        elif load.is_held or not load.is_slowed(now):
-            return
-        elif first is not None:
-            if load.awaited > 0.7 * load.clears(now):
-                self._hold(load, BRIEF_BUDGETS, now)
-        elif load.awaited > load.clears(now) + 2:
-            if not (last and last.was_false_alarm and now < last.began_at + WARY_BUDGETS * load.budget_s):
-                self._begin(load, USUAL_DOUBT, now)
-            elif load is not last.witness or load.awaited > 1.3 * last.crowd:
-                self._begin(load, 1.75 * USUAL_DOUBT, now)
+    def let_off(self, load: RouteLoad) -> None:
+        del self.held[load]
+        load.is_held = False
+        self.awaited[load.rank] -= load.awaited
+        if load is self.first:
+            self.first = min(self.held, key=lambda each: (each.rank, each.budget_s), default=load)
 
     def note_miss(self, ticket: Ticket, has_stopped: bool, now: float) -> None:
         load, is_stall = ticket.load, ticket.sent_at > self._answered_at
-        if self.first is None or self._trial is None:
-            if has_stopped or (load.stalls and self._waits_behind_lower(load)):
-                self._begin(load, USUAL_DOUBT if has_stopped else inf, now)
-            self.note_arrival(load, now)
-            return
         if load.is_slowed(now) and (load.is_held or load.stalls):
-            self._hold(load, LONG_BUDGETS, now)
+            self.hold(load, LONG_BUDGETS, now)
         elif has_stopped or (is_stall and load.stalled_at < inf and not load.has_stopped):
-            self._hold(load, BRIEF_BUDGETS, now)
+            self.hold(load, BRIEF_BUDGETS, now)
         self._backlog += is_stall and load.is_held
-        if load.is_held and ticket.sent_at > self._trial.began_at:
-            self._trial.note_outcome(0, 1 if is_stall else 0.5, now)
-            if is_stall:
+        if load.is_held and ticket.sent_at > self._began_at:
+            self._note_outcome(0, 1 if is_stall else 0.5, now)
+            if is_stall or load.is_slowed(now):
                 self._lower(1, load, now)
-            elif load.is_slowed(now):
-                self._limit = max(self._limit - 0.7, LEAST_LIMIT)
-
-    def note_error(self, load: RouteLoad, now: float) -> None:
-        if load.is_held and self._trial is not None:
-            self._trial.note_outcome(0, 0.5, now)
 
     def note_shed(self, load: RouteLoad, now: float) -> None:
-        if load.is_held and self._trial is not None and self._trial.is_proven:
-            self._hold(load, LONG_BUDGETS, now)
+        self._shed += 1
+        if self._fails_at == inf:
+            self.hold(load, LONG_BUDGETS, now)
 
-    def note_reply(self, ticket: Ticket, latency_s: float, weight: float, now: float) -> None:
-        """Its `weight` is 0 if it is late."""
-        load, first, trial, lowest = ticket.load, self.first, self._trial, self._lowest_slowed
-        if load.recent_s > SLOWED * load.usual_s:
-            if lowest is None or load.rank >= lowest.rank or not lowest.awaited:
-                self._lowest_slowed = load
-            elif not load.is_held and load.spare(load.recent_s, load) < 0 and self._waits_behind_lower(load):
-                self._begin(load, inf, now)
-        if first is None or trial is None or not load.is_held:
-            return
-        if load.rank == first.rank and load.is_slowed(now):
-            self._hold(load, LONG_BUDGETS if trial.is_proven else BRIEF_BUDGETS, now)
+    def note_reply(self, ticket: Ticket, latency_s: float, weight: float, now: float) -> bool:
+        """Return whether it shows a false alarm. Its `weight` is 0 if it is late."""
+        load = ticket.load
         if weight == 1:
             self._answered_at = max(self._answered_at, ticket.sent_at)
-        if ticket.sent_at <= trial.began_at:
-            trial.note_earlier_reply(ticket, latency_s, weight, now)
-            if trial.was_false_alarm:
-                if trial.began_at_stop:
-                    load.excused_until_at = now + LONG_BUDGETS * load.budget_s
-                self.lift()
+        if ticket.sent_at <= self._began_at:
+            if load is self._witness and ticket.number > self._first_scout:
+                self._scouts_needed -= weight
+                if self._scouts_needed < 0:
+                    load.excuse(self._crowd, now)
         elif weight:
-            trial.replies += weight
-            spare = load.spare(latency_s, first)
-            if load.rank == first.rank:
-                trial.note_outcome(min(1 + spare, 1.0), weight, now)
-            self._backlog = min(self._backlog, self._limit) * (1 - 0.6 * weight)
-            used = sum(self.awaited[: load.rank + 1]) + 1
+            self._replies += weight
+            spare = load.spare(latency_s, self.first)
+            if load.rank == self.first.rank:
+                self._note_outcome(min(1 + spare, 1.0), weight, now)
+            self._backlog = min(self._backlog, self._size) * (1 - 0.6 * weight)
             if spare < 0:
                 self._lower(-spare * weight / 2, load, now)
-            elif (
-                used > (1 if self._is_outnumbered(load) else 0.6) * self._limit
-            ):  # one that is not in use stays
-                self._limit += spare * weight / (self._limit if now < self._wary_until_at else 1)
+            elif self.in_the_way(load) + 1 > USED_SHARE * self._size:
+                self._size += spare * weight / (self._size if now < self._wary_until_at else 1)
+        return self._scouts_needed < 0
+
+    def review(self, now: float) -> list[RouteLoad]:
+        """Return the routes that it has no more reason to hold."""
+        first, below = self.first, self._below(self.first)
+        serves_priority = below > self.awaited[first.rank]  # which may cost the others any number of replies
+        if below > self.room:  # they have yet to drain
+            self._fails_at = max(self._fails_at, now + 1.5 * first.budget_s)
+        if self._yields_less(serves_priority or not self._was_proven, now) or now > self._fails_at:
+            for load in self.held:  # so that the same slowness is no new evidence
+                load.usual_s = max(load.usual_s, load.recent_s)
+                if self._was_proven:
+                    load.excuse(0, now)
+            return list(self.held)
+        if self._fails_at < inf:
+            return []
+        has_expired = self._easier_counts > 1 or now > self._began_at + LIFE_BUDGETS * first.budget_s
+        if has_expired and all(load.rank == first.rank for load in self.held):  # or a flood would get in
+            return list(self.held)
+        if serves_priority and sum(self.awaited) + 2 > self.room:  # it is well because they wait
+            self.hold(first, LONG_BUDGETS, now)
+        return [load for load, until_at in self.held.items() if now > until_at and load.rank == first.rank]
+
+    def _yields_less(self, is_exempt: bool, now: float) -> bool:
+        """Than with nothing shed, by more than chance explains. It ends one count, and starts the next."""
+        span_s, replies, shed = now - self._counted_since_at, self._replies, self._shed
+        if not is_exempt and span_s < YIELD_BUDGETS * self.first.budget_s:
+            return False
+        self._counted_since_at, self._replies, self._shed = now, 0.0, 0
+        if is_exempt:
+            return False
+        self._most_shed = max(self._most_shed, shed)
+        self._easier_counts = self._easier_counts + 1 if 0 < shed < EASIER_SHARE * self._most_shed else 0
+        if not shed:
+            self._free_per_s = max(self._free_per_s, replies / span_s)
+        return shed > 0 and self._fails_at == inf and replies + replies**0.5 < 0.9 * self._free_per_s * span_s
+
+    def _note_outcome(self, success: float, weight: float, now: float) -> None:
+        self._success += (success - self._success) * weight / 6
+        if self._success > PROVING_SHARE:
+            self._fails_at, self._was_proven = inf, True
+        elif self._fails_at == inf and self._success < RELAPSE_SHARE:
+            self._fails_at = now + LEAST_PATIENCE * self.first.budget_s
 
     def _below(self, load: RouteLoad) -> int:
         return sum(self.awaited[load.rank + 1 :])
 
-    def _is_outnumbered(self, load: RouteLoad) -> bool:
-        """Otherwise the lower priorities are too few to be what slows it."""
-        return self._below(load) > self.awaited[load.rank]
-
-    def _waits_behind_lower(self, load: RouteLoad) -> bool:
-        lower = self._lowest_slowed
-        if lower is None or lower.rank <= load.rank or lower.awaited < 2:
-            return False
-        return lower.recent_s > SLOWED * lower.usual_s + load.slack_s
-
     def _lower(self, step: float, load: RouteLoad, now: float) -> None:
-        if self._is_outnumbered(load):  # its few requests speak against all those of lower priority
-            step *= max(self._limit / 2 / (load.awaited + 1), 1.0)
+        if self._below(load) > self.awaited[load.rank]:  # its few requests speak against all those below
+            step *= max(self._size / 2 / (load.awaited + 1), 1.0)
             self._wary_until_at = now + WARY_BUDGETS * load.budget_s
-        self._limit = max(self._limit - step, LEAST_LIMIT)
-
-    # Who is held
-
-    def _begin(self, load: RouteLoad, doubt: float, now: float) -> None:
-        if self.first is None:
-            self._limit, self._backlog, self._trial = 1.0, float(load.stalls), Trial(load, doubt, now)
-        self._hold(load, BRIEF_BUDGETS, now)
-
-    def _hold(self, load: RouteLoad, budgets: float, now: float) -> None:
-        first = self.first
-        if first is None or (load.rank, load.budget_s) < (first.rank, first.budget_s):
-            first = self.first = load
-        if not load.is_held:
-            load.is_held = True
-            if self._trial is not None and now < self._trial.began_at + first.budget_s:
-                self._trial.unlimited_per_s += load.yields_per_s(now)
-            self.awaited[load.rank] += load.awaited
-            self._limit += BROUGHT_SHARE * load.clears(now) * min(first.budget_s / load.budget_s, 1.0)
-        self._held[load] = max(self._held.get(load, now), now + budgets * load.budget_s)
-
-    def review(self, now: float) -> None:
-        first, trial = self.first, self._trial
-        if first is None or trial is None:
-            return
-        if self._below(first) > self.room:
-            trial.wait_for_drain(now)
-        is_full = sum(self.awaited) + 2 > self.room
-        serves_priority = self._is_outnumbered(first)  # which may cost the lower ones any number of replies
-        if trial.yields_less(is_full and not serves_priority, now) or now > trial.ends_at:
-            for load in self._held:  # so that the same slowness is no new evidence
-                load.usual_s = max(load.usual_s, load.recent_s)
-                if trial.is_proven:
-                    load.excused_until_at = now + LONG_BUDGETS * load.budget_s
-            self.lift()
-        elif trial.is_proven:
-            if is_full and serves_priority:  # it is well because they wait
-                self._hold(first, LONG_BUDGETS, now)
-            self.let_off([each for each, at in self._held.items() if now > at and each.rank == first.rank])
-
-    def lift(self) -> None:
-        self.let_off(list(self._held))
-
-    def let_off(self, loads: list[RouteLoad]) -> None:
-        for load in loads:
-            if self._held.pop(load, None) is not None:
-                load.is_held = False
-                self.awaited[load.rank] -= load.awaited
-        if self.first is not None and not self.first.is_held:
-            self.first = min(self._held, key=lambda each: (each.rank, each.budget_s), default=None)
+        self._size = max(self._size - step, LEAST_LIMIT)

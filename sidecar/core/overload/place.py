@@ -49,11 +49,7 @@ class Place(Ticket):
         if self._spent_s(now) > max(load.budget_s / 3, min(load.usual_s, 0.8 * load.budget_s)):
             has_stopped = load.note_miss(self.sent_at, now)
             if admission.is_auto(load):
-                admission.hogs.note_miss(load, self.sent_at, now)
-                if load.gap_s:
-                    admission.auto.let_off([load])
-                else:
-                    admission.auto.note_miss(self, has_stopped, now)
+                admission.auto.note_miss(self, has_stopped, now)
 
     def let_go(self) -> None:
         """Its caller no longer waits for it."""
@@ -68,9 +64,7 @@ class Place(Ticket):
         admission, load, in_time, spent_s = self.admission, self.load, self._is_wanted, self._spent_s(now)
         if in_time:
             load.gap_s = 0.0
-        if not succeeded:
-            admission.auto.note_error(load, now)
-        elif spent_s < self.budget_s or not in_time:  # otherwise it was the sidecar that had been paused
+        if succeeded and (spent_s < self.budget_s or not in_time):  # or else the sidecar had been paused
             weight = load.note_reply(spent_s, in_time, now)
             if admission.is_auto(load) and not load.gap_s:
                 admission.auto.note_reply(self, spent_s, weight if in_time else 0.0, now)

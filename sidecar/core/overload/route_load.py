@@ -12,12 +12,14 @@ from sidecar.core.retry.hedge_delay import HedgeDelay
 SLOWED: Final = 2.0  # times the usual latency
 HARMLESS_SHARE: Final = 0.15  # of a budget. A shorter latency is no sign of anything.
 QUICK_SHARE: Final = 0.2  # of the usual latency. A shorter reply does not show that work gets done.
-SLACK_SHARE: Final = 0.42  # of the time that a usual reply leaves over, which a backlog may take
+SLACK_SHARE: Final = 0.37  # of the time that a usual reply leaves over, which a backlog may take
 FIRST_REPLIES: Final = 8.0  # whose mean is the first usual latency
 RATE_BUDGETS: Final = 0.3  # over which replies are counted
 PEAK_BUDGETS: Final = 4.0  # in which their highest rate is half forgotten
 USUAL_BUDGETS: Final = 32.0  # in which a new latency becomes the usual one
 YIELD_BUDGETS: Final = 3.0  # over which its replies in time are averaged
+EXCUSED_BUDGETS: Final = 7.0  # for which a failed limit is remembered
+QUICK_BUDGETS: Final = 2.0  # with nothing but quick replies, after which they are its work
 UNLIKELY: Final = 0.001  # stalls with a lesser chance than this show that it has stopped answering
 
 
@@ -36,7 +38,8 @@ class RouteLoad:
     stalled_at = inf  # when the first of those was sent that its usual misses hardly explain
     prompt_at = -inf  # when the latest request to be answered promptly was sent
     has_stopped = False
-    excused_until_at = -inf  # a limit was no use, so until then a short stop is no evidence
+    excused_until_at = -inf
+    excused_crowd = 0.0
     is_held = False  # by `auto`
     gap_s = 0.0  # between its requests, if it is a hog
     gap_set_at = -inf
@@ -48,6 +51,7 @@ class RouteLoad:
     _replies = 2.0
     _first_s = 0.0  # the sum of its first latencies, and infinite after those
     _replied_at = -inf
+    _worked_at = -inf  # its latest miss, or reply that was not quick
     _rate = 0.0  # in a budget
     _peak = 0.0
     _lately = 0.0  # its replies in time, each of which fades
@@ -73,6 +77,10 @@ class RouteLoad:
     def is_slowed(self, now: float) -> bool:
         is_fresh = now < self._replied_at + PEAK_BUDGETS * self.budget_s
         return is_fresh and self.recent_s > max(SLOWED * self.usual_s, HARMLESS_SHARE * self.budget_s)
+
+    def is_crowded(self, now: float) -> bool:
+        excused = self.excused_crowd if now < self.excused_until_at else 0.0
+        return self.awaited > max(self.clears(now) + 2, excused)
 
     def spare(self, latency_s: float, first: "RouteLoad") -> float:
         """From 1 at the usual latency, through 0 once the slack is spent, to -1. `first` may outrank it."""
@@ -100,6 +108,10 @@ class RouteLoad:
             return budget_s / 2
         return min(3 * typical_s, typical_s + 0.4 * max(budget_s - typical_s, 0.0))
 
+    def excuse(self, crowd: int, now: float) -> None:
+        """A limit was no use. For some time, neither a short stop nor about that crowd begins another."""
+        self.excused_until_at, self.excused_crowd = now + EXCUSED_BUDGETS * self.budget_s, 1.3 * crowd
+
     def note_budget(self, budget_s: float) -> None:
         """One that is too short in any case says nothing of what the others need."""
         if budget_s > self.typical_s:
@@ -110,6 +122,10 @@ class RouteLoad:
         if not self.usual_s:
             self.usual_s = self.recent_s = self._mean_s = latency_s
         weight = min(latency_s / (QUICK_SHARE * min(self.usual_s, self.budget_s)), 1.0)
+        if weight == 1:
+            self._worked_at = now
+        elif now > self._worked_at + QUICK_BUDGETS * self.budget_s:
+            weight = 1.0
         budgets, self._replied_at = weight * min((now - self._replied_at) / self.budget_s, 2.0), now
         self.recent_s += (latency_s - self.recent_s) * min(latency_s / self.recent_s / 8 + budgets / 2, 0.25)
         if self._first_s < max(FIRST_REPLIES * self.usual_s, HARMLESS_SHARE * self.budget_s):
@@ -129,8 +145,7 @@ class RouteLoad:
     def _note_success(self, sent_at: float, is_prompt: bool) -> None:
         self._replies = min(self._replies + 1, 32.0)
         misses = min(float(self._misses), 3 * self._usual_misses + 6)  # an outage is not usual
-        are_many = self._misses - self.stalls > 3 * self._usual_misses + 3  # that is learnt at once
-        self._usual_misses += (misses - self._usual_misses) / (3 if are_many else self._replies)
+        self._usual_misses += (misses - self._usual_misses) / self._replies
         self._misses, self.stalls, self.stalled_at, self.has_stopped = 0, 0, inf, False
         self._answered_at = max(self._answered_at, sent_at)
         if is_prompt:
@@ -138,7 +153,7 @@ class RouteLoad:
 
     def note_miss(self, sent_at: float, now: float) -> bool:
         """Return whether that shows it to have stopped answering, which is news only once."""
-        self._misses += 1
+        self._misses, self._worked_at = self._misses + 1, now
         if sent_at < self._answered_at:
             self._count(1.0, 0.0, now)
             return False
