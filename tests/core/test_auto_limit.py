@@ -6,13 +6,13 @@ from itertools import pairwise
 import pytest
 
 from sidecar.core.overload.admission import AUTO, NO_LIMIT, Admission
-from sidecar.core.overload.auto_limit import LIFE_BUDGETS, AutoLimit
+from sidecar.core.overload.auto_limit import LIFE_BUDGETS
 from sidecar.core.overload.place import Place
 from sidecar.core.overload.queue import MOST_TENANTS, Ticket, WaitQueue, tenant_of
 from sidecar.core.overload.route_load import RouteLoad
 from sim.generator import draw
 from sim.judge import GRAVE, RECOVERY_BUDGETS, judge, judge_shape
-from sim.play import Run
+from sim.play import Run, Sidecar
 from sim.shapes import MOST_HARM, SHAPES, Traffic
 from sim.world import served
 
@@ -114,10 +114,15 @@ def test_a_limit_does_not_outlast_its_overload():
 
 
 def test_a_limit_that_keeps_working_must_still_be_begun_again(monkeypatch):
-    began_at, begin = [], AutoLimit.__init__
-    monkeypatch.setattr(AutoLimit, "__init__", lambda *given: began_at.append(given[-1]) or begin(*given))
+    began_at, take = {}, Sidecar.take
+
+    def noting(sidecar, job):
+        began_at.setdefault(sidecar.admission.auto.limit, sidecar.clock.now)
+        take(sidecar, job)
+
+    monkeypatch.setattr(Sidecar, "take", noting)
     Run(SHAPES["long-overload"](1).world, AUTO)
-    assert max(later - earlier for earlier, later in pairwise([*began_at, 400])) < LIFE_BUDGETS + 4
+    assert max(later - earlier for earlier, later in pairwise([*began_at.values(), 400])) < LIFE_BUDGETS + 4
 
 
 @pytest.mark.parametrize("seed", [42, 59, 133])
