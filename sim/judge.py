@@ -18,15 +18,15 @@ class Score:
     served: float
     afterwards: float  # from RECOVERY_BUDGETS after the trouble
     shed: float
-    timeouts: int  # with those of requests that hang, which are not scored
+    timeouts: int  # with those of requests that hang, and of tries that were then repeated
 
     @classmethod
     def of(cls, world: World, concurrency: int) -> "Score":
-        results = Run(world, concurrency).results
+        run = Run(world, concurrency)
+        results = run.results
         shed = [each.outcome == "shed" for each in results if each.request.is_scored]
-        timeouts = sum(each.outcome == "timeout" for each in results)
         recovered_at = world.calm_at + RECOVERY_BUDGETS * world.budget_s
-        return cls(served(results), served(results, recovered_at), 100 * fmean(shed or [0]), timeouts)
+        return cls(served(results), served(results, recovered_at), 100 * fmean(shed or [0]), run.timeouts)
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def summary(verdicts: list[Verdict]) -> dict[str, str]:
         "Worlds that shed over 1% where `none` misses no deadline": count(
             [each.sheds_for_nothing and not each.none.timeouts for each in verdicts]
         ),
-        "The same, where its only misses are requests that hang": count(
+        "The same, where its only misses hang or are retried": count(
             [each.sheds_for_nothing and each.none.timeouts > 0 for each in verdicts]
         ),
     }

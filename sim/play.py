@@ -143,6 +143,7 @@ class Sidecar(Service):
 class Run:
     def __init__(self, world: World, concurrency: int) -> None:
         self.results: list[Result] = []
+        self.timeouts = 0
         self._clock = clock = Clock()
         front = SERVICES[world.service](clock, world)
         for _ in range(world.hops):
@@ -155,6 +156,7 @@ class Run:
     def _call(self, request: Request, first_at: float, tries: int) -> None:
         def answered(outcome: str) -> None:
             now = self._clock.now
+            self.timeouts += outcome == "timeout"
             if outcome != "ok" and tries > 1:
                 self._clock.at(now, self._call, request, first_at, tries - 1)
                 return
