@@ -131,6 +131,11 @@ def test_a_priority_is_not_forgotten_because_it_works(seed):
     assert score >= target
 
 
+def test_a_route_whose_requests_begin_to_hang_is_not_taken_to_have_stopped():
+    score, target = judge_shape("most-hang", 18)
+    assert score >= target
+
+
 def test_a_hog_is_let_off_by_a_quick_error():
     admission, load = Admission(AUTO), RouteLoad()
     load.gap_s, load.next_at = 2.0, 0.0

@@ -145,7 +145,8 @@ class RouteLoad:
     def _note_success(self, sent_at: float, is_prompt: bool) -> None:
         self._replies = min(self._replies + 1, 32.0)
         misses = min(float(self._misses), 3 * self._usual_misses + 6)  # an outage is not usual
-        self._usual_misses += (misses - self._usual_misses) / self._replies
+        are_many = self._misses - self.stalls > 3 * self._usual_misses + 3  # that is learnt at once
+        self._usual_misses += (misses - self._usual_misses) / (3 if are_many else self._replies)
         self._misses, self.stalls, self.stalled_at, self.has_stopped = 0, 0, inf, False
         self._answered_at = max(self._answered_at, sent_at)
         if is_prompt:
